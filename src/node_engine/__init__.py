@@ -1,0 +1,65 @@
+"""Node Engine: four ways to write an LLM flow, and one way to run it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from node_engine.api import ainvoke as ainvoke
+    from node_engine.api import create_runner as create_runner
+    from node_engine.api import invoke as invoke
+    from node_engine.api import load_flow as load_flow
+    from node_engine.components.contract import Component as Component
+    from node_engine.components.contract import FlowComponent as FlowComponent
+    from node_engine.components.contract import FlowDefinition as FlowDefinition
+    from node_engine.context import ask as ask
+    from node_engine.context import call_flow as call_flow
+    from node_engine.context import emit as emit
+    from node_engine.context import idempotency_key as idempotency_key
+    from node_engine.context import log as log
+    from node_engine.context import now as now
+    from node_engine.context import request_headers as request_headers
+    from node_engine.context import secret as secret
+    from node_engine.context import storage as storage
+    from node_engine.core.errors import EngineError as EngineError
+    from node_engine.core.errors import FlowError as FlowError
+    from node_engine.core.flow import Flow as Flow
+    from node_engine.core.options import Limits as Limits
+    from node_engine.core.runner import Runner as Runner
+    from node_engine.decorators import step as step
+    from node_engine.decorators import trace as trace
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that a program pays only for what it needs.
+_HOMES = {
+    name: module
+    for module, names in {
+        "api": "ainvoke create_runner invoke load_flow",
+        "components.contract": "Component FlowComponent FlowDefinition",
+        "context": "ask call_flow emit idempotency_key log now request_headers secret storage",
+        "batch": "Batches",
+        "client": "AsyncClient Client",
+        "flows.boards": "handler",
+        "inspect": "Inspector",
+        "models": "chat embed",
+        "models.prompty": "AsyncPrompty Prompty",
+        "core.errors": "EngineError FlowError",
+        "core.flow": "Flow",
+        "core.options": "Limits",
+        "core.runner": "Runner",
+        "decorators": "step trace",
+    }.items()
+    for name in names.split()
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'node_engine' has no attribute '{name}'")
+        value = globals()[name] = getattr(import_module(f"node_engine.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__
