@@ -1,0 +1,68 @@
+"""Checks an answer that comes over HTTP or from the command line. `Runner.run` checks nothing."""
+
+from node_engine.core.errors import ConflictError, InputError
+from node_engine.core.record import Request, RunInfo
+from node_engine.core.values import Json, Values
+
+
+def choose(info: RunInfo, request: str | None) -> Request:
+    """The pending question that an answer is for. The id may be left out while only one is pending."""
+    pending = "; ".join(f"{each.id} ({', '.join(fields_of(each)) or each.kind})" for each in info.pending)
+    if request is None and len(info.pending) > 1:
+        raise InputError(f"Run {info.id} waits on several questions. Say which with `request`: {pending}.")
+    for each in info.pending:
+        if request in (None, each.id):
+            return each
+    state = f"It waits on: {pending}." if pending else f"It is {info.status}."
+    raise ConflictError(f"Run {info.id} is not waiting on {f'request {request}' if request else 'an answer'}. {state}")
+
+
+def fields_of(request: Request) -> Values:
+    """The schema of each field of the answer."""
+    if request.keys is not None:
+        return {key: {"type": "string", "minLength": 1} for key in request.keys}
+    fields = request.schema.get("properties") if isinstance(request.schema, dict) else None
+    return {name: each for name, each in fields.items() if isinstance(each, dict)} if isinstance(fields, dict) else {}
+
+
+def checked(request: Request, values: Values) -> Values:
+    """The answer with the schema's defaults filled in."""
+    fields = fields_of(request)
+    schema = request.schema if request.keys is None else {"properties": fields, "required": request.keys}
+    values = {name: default_of(each) for name, each in fields.items() if "default" in each} | values
+    if fault := first_fault(schema, values):
+        # A validator's message quotes the value, which must not be a secret.
+        fault = f"give each of {', '.join(request.keys)} as text" if request.keys else fault
+        raise InputError(f"The answer to request {request.id} does not fit: {fault}. It is still pending.")
+    return values
+
+
+def default_of(field: Values) -> Json:
+    """Boards write every default as text, whatever its type."""
+    import json
+
+    default = field["default"]
+    try:
+        return json.loads(default) if isinstance(default, str) and field.get("type", "string") != "string" else default
+    except ValueError:
+        return default
+
+
+def first_fault(schema: Json, value: Json) -> str | None:
+    from jsonschema import Draft202012Validator, validators
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    # A caller's schema must not make us fetch an address, nor hang us with a pattern.
+    lenient = validators.extend(Draft202012Validator, dict.fromkeys(("pattern", "patternProperties"), _no_check))  # type: ignore[no-untyped-call]
+    try:
+        error = best_match(lenient(schema or {}, registry=Registry()).iter_errors(value))
+    except Exception:  # a schema that is itself broken must not make its question unanswerable
+        return None
+    if error is None:
+        return None
+    return f"{error.json_path.removeprefix('$.')}: {error.message:.300}" if error.path else f"{error.message:.300}"
+
+
+def _no_check(*_: object) -> tuple[()]:
+    return ()

@@ -1,0 +1,273 @@
+"""Looks after many recorded runs: starts, answers, cancels and forks them, and finishes abandoned ones."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from node_engine.core import events as ev
+from node_engine.core.errors import ConflictError, EngineError, Halt, StoreError
+from node_engine.core.flow import Flow
+from node_engine.core.history import History
+from node_engine.core.options import Options
+from node_engine.core.record import FINISHED, Commit, RunInfo, Status
+from node_engine.core.runner import Runner
+from node_engine.core.threads import in_thread
+from node_engine.core.values import Values, encode
+from node_engine.runs import answers
+from node_engine.runs.restore import fork, read_history, restore
+from node_engine.store import Store
+
+MAX_ATTEMPTS = 3  # at recovering one run; it may be what kills the process
+MAX_IDLE = 500  # paused runs kept in memory
+IDLE_SECONDS = 300
+SWEEP_SECONDS = 2
+# Someone was waiting on these, and will try again or resume them. Finishing them as well would do things twice.
+FOREGROUND = ("invoke", "score", "chat", "mcp", "cli", "library")
+
+logger = logging.getLogger("node_engine")
+
+
+class Host:
+    """Methods that take `wait` return once the run pauses or ends, or without it, once it is saved."""
+
+    def __init__(self, store: Store, options: Options) -> None:
+        self.store = store
+        self.options = replace(options, record=store, on_runner=self._adopt)
+        self.live: dict[str, Runner] = {}
+        self._idle: dict[str, float] = {}  # when each paused, oldest first
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def runner(self, flow: Flow, *, key: str | None = None, **options: Any) -> Runner:
+        """A runner to add listeners to, and then to `start`. `options` are fields of `Options`."""
+        runner = Runner(flow, replace(self.options, **options) if options else self.options)
+        runner.current.info.key = key
+        return runner
+
+    async def start(self, runner: Runner, inputs: Values | None, *, wait: bool = True) -> RunInfo:
+        """With an idempotency key that is in use, nothing starts, and the first run is returned."""
+        runner.start(inputs)
+        try:
+            return await self._drive(runner, wait)
+        except ConflictError:
+            key = runner.current.info.key
+            if not key or not (first := await self.store.quickly(self.store.by_key, key)):
+                raise
+        return await self.settled(first.id) if wait else first
+
+    async def resume(
+        self, run: str, request: str | None, values: Values | None, *, wait: bool = True, **options: Any
+    ) -> RunInfo:
+        """Answer a question. An interrupted run is continued, and needs no answer."""
+        runner = await self.open(run, **options)
+        info = runner.current.info
+        if runner.current.task or info.status == "paused" or request or values:
+            question = answers.choose(info, request)
+            runner.answer(answers.checked(question, values or {}), request=question.id)
+        else:
+            self.carry_on(runner, "Resumed on request.")
+        return await self._drive(runner, wait)
+
+    async def cancel(self, run: str) -> RunInfo:
+        if runner := await self._current(run):
+            await runner.cancel()
+            self._release(runner)
+            return runner.current.info
+        while (found := await in_thread(read_history, self.store, run))[0].status not in FINISHED:
+            # If another process is executing it, that one's next commit conflicts with this, and it stops.
+            with suppress(ConflictError):
+                return await self._close(*found, "cancelled", "The run was cancelled.")
+        if found[0].status != "cancelled":
+            raise ConflictError(f"Run {run} has already {found[0].status}.")
+        return found[0]
+
+    async def fork(self, run: str, path: ev.Path, values: Values | None, *, wait: bool = True) -> RunInfo:
+        runner = await self.open_fork(run, path, values)
+        self.carry_on(runner, f"Forked from run {run} at {ev.path_text(path)}.")
+        return await self._drive(runner, wait)
+
+    async def open_fork(self, run: str, path: ev.Path, values: Values | None, flow: Flow | None = None) -> Runner:
+        source = await in_thread(read_history, self.store, run)
+        flow = flow or (await in_thread(restore, *source, self.options)).current.flow
+        info = await in_thread(fork, self.store, run, path, values)
+        runner = restore(*await in_thread(read_history, self.store, info.id), self.options, flow)
+        for name, secret in self.live[run].current.vault.values.items() if run in self.live else ():
+            runner.current.vault.add(name, secret)
+        return runner
+
+    async def open(self, run: str, flow: Flow | None = None, **options: Any) -> Runner:
+        """The run's runner: the one in memory, or else a new one that has not started."""
+        if runner := await self._current(run):
+            runner.current.options = replace(runner.current.options, **options)
+            return runner
+        info, history = await in_thread(read_history, self.store, run)
+        if info.status in FINISHED:
+            raise ConflictError(f"Run {run} is {info.status}, and waits on nothing. To run it again, fork it.")
+        owner = await self.store.quickly(self.store.owner_of, run)
+        if owner and owner != self.store.database.owner():
+            raise ConflictError(f"Another process is executing run {run}. Try again when it has paused.")
+        runner = await in_thread(restore, info, history, replace(self.options, **options), flow)
+        return self.live.get(run, runner)
+
+    async def info(self, run: str) -> RunInfo:
+        """As stored, except that a run whose process has gone is shown as interrupted."""
+        info = await self.store.quickly(self.store.info, run)
+        if info.status == "running" and run not in self.live:
+            gone = not await self.store.quickly(self.store.owner_of, run)
+            info = await self.store.quickly(self.store.info, run)
+            if gone and info.status == "running" and info.origin in FOREGROUND:
+                info.status = "interrupted"
+        return info
+
+    async def settled(self, run: str) -> RunInfo:
+        """Wait until the run pauses or ends, wherever it is being executed."""
+        while (info := await self.info(run)).status == "running":
+            await (self.live[run].settled() if run in self.live else asyncio.sleep(0.1))
+            await asyncio.sleep(0.001)
+        return info
+
+    # Driving.
+
+    def carry_on(self, runner: Runner, reason: str) -> None:
+        """Continue a restored run. Committing the reason is what claims it."""
+        run = runner.current
+        run.info.error = None
+        assert run.journal is not None
+        run.journal.add(ev.Log(ev.now(), (), "engine", "info", reason))
+        runner.start()
+
+    async def _drive(self, runner: Runner, wait: bool) -> RunInfo:
+        run = runner.current
+        self.live[runner.id] = runner
+        self._idle.pop(runner.id, None)
+        if wait:
+            try:
+                await runner.settled()
+            except asyncio.CancelledError:  # the caller has left, and the run goes on
+                self._adopt(runner)
+                raise
+            self._release(runner)
+        else:
+            self._adopt(runner)
+            await asyncio.sleep(0)
+            with suppress(Halt):
+                await run.commit()
+        if run.journal and run.journal.failure:
+            raise run.journal.failure
+        return run.info
+
+    def _adopt(self, runner: Runner) -> None:
+        async def see_through() -> None:
+            await runner.settled()
+            self._release(runner)
+
+        self.live[runner.id] = runner
+        self._spawn(see_through())
+
+    def _release(self, runner: Runner) -> None:
+        if self.live.get(runner.id) is not runner:
+            return
+        if runner.current.over:
+            del self.live[runner.id]
+            self._idle.pop(runner.id, None)
+            if (journal := runner.current.journal) and isinstance(journal.failure, StoreError) and journal.saved:
+                self._spawn(self._recover_when_possible(runner.id))
+        elif runner.status == "paused":
+            self._idle[runner.id] = time.monotonic()
+            if len(self._idle) > MAX_IDLE:
+                self._drop(next(iter(self._idle)))
+
+    def _drop(self, run: str) -> None:
+        self._idle.pop(run, None)
+        if (runner := self.live.get(run)) and (runner.status == "paused" or runner.current.over):
+            del self.live[run]
+            runner.current.stop("paused")
+
+    async def _current(self, run: str) -> Runner | None:
+        """The runner in memory, unless another process has taken the run further since it paused here."""
+        runner = self.live.get(run)
+        if runner and run in self._idle and (journal := runner.current.journal):
+            moved = await self.store.quickly(self.store.has_moved_on, run, journal.added)
+            if (moved and run in self._idle) or runner.current.over:
+                self._drop(run)
+        return self.live.get(run)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    # Upkeep.
+
+    async def maintain(self) -> None:
+        """Until cancelled: finish abandoned runs, and drop idle ones from memory."""
+        while True:
+            try:
+                await self.recover()
+            except EngineError as error:
+                logger.warning("Could not look for interrupted runs: %s", error)
+            for run in [run for run, since in self._idle.items() if time.monotonic() - since > IDLE_SECONDS]:
+                self._drop(run)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def recover(self) -> None:
+        for found in await in_thread(lambda: list(self.store.abandoned())):
+            info, history = await in_thread(read_history, self.store, found.id)
+            if info == found and info.id not in self.live:
+                with suppress(ConflictError):  # another process got there first
+                    await self._recover(info, history)
+
+    async def _recover(self, info: RunInfo, history: History) -> None:
+        reason = None
+        if info.origin in FOREGROUND:
+            reason = "Its process stopped while the caller was waiting."
+        elif info.attempts >= MAX_ATTEMPTS:
+            reason = f"Its process stopped, and {MAX_ATTEMPTS} attempts to finish it did too."
+        else:
+            try:
+                runner = await in_thread(restore, info, history, self.options)
+            except EngineError as error:
+                reason = str(error)
+            else:
+                info.attempts += 1
+                self.carry_on(runner, f"Recovered after its process stopped (attempt {info.attempts}).")
+                self._adopt(runner)
+        if reason:
+            await self._close(info, history, "interrupted", f"{reason} Resume it to go on.")
+
+    async def _close(self, info: RunInfo, history: History, status: Status, reason: str) -> RunInfo:
+        """Change the status of a run that is not in memory. No code of the flow's is needed for that."""
+        event: ev.Event = ev.Log(ev.now(), (), "engine", "error", reason)
+        info = replace(info, status=status, error=reason, updated=time.time())
+        if status == "cancelled":
+            event, info.pending = ev.Error(ev.now(), {"error": {"type": "Cancelled", "message": reason}}), []
+        await in_thread(self.store.add, Commit(info, history.count + 1, encode([event]), None, info))
+        return info
+
+    async def _recover_when_possible(self, run: str) -> None:
+        """A run that stopped because the store failed still reads as ours, so nobody else will take it."""
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            with suppress(StoreError):
+                info, history = await in_thread(read_history, self.store, run)
+                if info.status == "running" and run not in self.live:
+                    with suppress(ConflictError):
+                        await self._recover(info, history)
+                return
+
+    async def close(self, patience: float) -> None:
+        """Wait that many seconds for the runs under way. The rest are left to be recovered."""
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline and any(runner.status == "running" for runner in self.live.values()):
+            await asyncio.sleep(0.02)
+        runners, self.live = list(self.live.values()), {}
+        for runner in runners:
+            runner.current.stop("paused")
+        if tasks := [runner.current.task for runner in runners if runner.current.task]:
+            await asyncio.wait(tasks, timeout=1)
+        for task in list(self._tasks):
+            task.cancel()

@@ -1,0 +1,102 @@
+"""Brings a recorded run back into memory, on the definition that it began with."""
+
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from node_engine.core import events as ev
+from node_engine.core.errors import ConflictError, InputError, NotFoundError
+from node_engine.core.flow import Flow, Origin
+from node_engine.core.history import History
+from node_engine.core.options import Options
+from node_engine.core.record import Commit, RunInfo
+from node_engine.core.run import new_id
+from node_engine.core.runner import Runner
+from node_engine.core.secrets import SHARED
+from node_engine.core.values import Values, encode, plain
+from node_engine.flows.load import build
+from node_engine.store import Store
+
+
+def stored_flow(info: RunInfo, history: History, options: Options) -> Flow:
+    graph: Any = history.graph
+    if graph is None:
+        raise ConflictError(f"Run {info.id} never loaded its flow: {info.error}")
+    if (names := history.secrets_in(graph)) and all(name in SHARED.values for name in names):
+        graph = history.refilled(graph, SHARED.values)
+    return build(graph.graph, Origin(info.url, info.root, info.trusted or info.kind in ("code", "dag")), options)
+
+
+def restore(info: RunInfo, history: History, options: Options, flow: Flow | None = None) -> Runner:
+    """A runner that has not started. `flow` stands in for code that cannot be found again by name."""
+    began_with = history.start.options or {}
+    options = replace(
+        options,
+        session_id=info.session_id,
+        origin=info.origin,
+        remote=info.remote,
+        start=began_with.get("start"),
+    )
+
+    runner = Runner(flow or stored_flow(info, history, options), options)
+    runner.current.restore(info, history)
+    return runner
+
+
+def read_history(store: Store, run: str) -> tuple[RunInfo, History]:
+    """The run's summary and events, as of one moment."""
+    while True:
+        info = store.info(run)
+        page = store.read(info)
+        if store.info(run) == info:
+            return info, History(page.events, page.references)
+
+
+def parse_path(path: object) -> ev.Path:
+    """From a list, from text such as `2-1`, or from an inspector's id such as `e-2-1`."""
+    parts = path.removeprefix("e-").split("-") if isinstance(path, str) else path
+    if not isinstance(parts, (list, tuple)) or not all(type(part) in (int, str) for part in parts):
+        raise InputError(f"A path is a list such as [2, 1], or text such as '2-1', not {path!r:.80}.")
+    return tuple(int(part) if isinstance(part, str) and part.isdecimal() else part for part in parts)
+
+
+def fork(store: Store, run: str, path: ev.Path, values: Values | None) -> RunInfo:
+    """A new run that shares all that came before the node or call at `path`. It is left to be continued."""
+    source = store.info(run)
+    page = store.read(source)
+    cut = _find(page.events, path, source)
+    start = page.events[cut]
+    assert isinstance(start, (ev.NodeStart, ev.CallStart))
+    if values and isinstance(start, ev.CallStart):
+        raise InputError(f"{start.name} is a call, whose arguments come from code. Change values at a node.")
+    kept = page.events[:cut]
+    earlier = {event.path for event in kept if isinstance(event, ev.NodeStart)}
+    changes = [(place, change) for place, change in source.changes if place in earlier or place == start.path]
+    if values:
+        changes = [
+            *changes,
+            (start.path, dict(changes).get(start.path, {}) | SHARED.mask(plain(values, "values"))),
+        ]
+    moment, outputs = time.time(), [n for n, event in enumerate(kept, 1) if isinstance(event, ev.Output)]
+    info = replace(
+        source, id=new_id(), origin="fork", parent=source.id, created=moment, updated=moment, status="running",
+        pending=[], error=None, usage={}, attempts=0, key=None, changes=changes, output_at=max(outputs, default=0),
+    )  # fmt: skip
+    references = {number: found for number, found in page.references.items() if number <= cut}
+    store.add(Commit(info, 1, encode(kept), references, info))
+    return info
+
+
+def _find(events: list[ev.Event], path: ev.Path, source: RunInfo) -> int:
+    """By path, or by the id of a node where that names its first execution."""
+    starts = [(n, e) for n, e in enumerate(events) if isinstance(e, (ev.NodeStart, ev.CallStart))]
+    wanted = ev.path_text(path)
+    for number, event in starts:
+        if ev.path_text(event.path) == wanted:
+            return number
+    for number, event in starts:
+        if (event.node["id"] if isinstance(event, ev.NodeStart) else event.name) == wanted:
+            return number
+    nodes = [f"{ev.path_text(e.path)} ({e.node['id']})" for _, e in starts if isinstance(e, ev.NodeStart)]
+    raise NotFoundError(f"Run {source.id} has no node at '{wanted}'. It has: {', '.join(nodes[:20]) or 'none'}.")

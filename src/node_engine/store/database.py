@@ -1,0 +1,42 @@
+"""What the store needs from a database. SQL is written once, with `?` for parameters."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from node_engine.core.errors import StoreError
+
+T = TypeVar("T")
+
+Row = Sequence[Any]
+
+
+class BusyError(StoreError):
+    """The database cannot be written just now. Trying again may help."""
+
+
+class Cursor(Protocol):
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
+
+
+class Database(Protocol):
+    """Safe to call from any thread. A broken uniqueness rule raises `ConflictError`."""
+
+    local: bool  # quick enough to be called on the event loop
+    types: dict[str, str]  # the spellings that the schema leaves open
+
+    def write(self, work: Callable[[Cursor], T], *, wait: bool = True) -> T:
+        """Call `work` in one transaction. Without `wait`, raise `BusyError` rather than block."""
+
+    def write_one(self, sql: str, parameters: Sequence[Any]) -> None:
+        """One statement that does not wait, as cheaply as it can be done."""
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+    def owner(self) -> str:
+        """A name for this process, which others can test for as long as it lives."""
+
+    def is_alive(self, owner: str) -> bool: ...
+
+    def close(self) -> None: ...
