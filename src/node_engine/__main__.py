@@ -1,0 +1,3 @@
+from node_engine.cli import main
+
+main()

@@ -1,0 +1,100 @@
+"""The entry points of the library."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from node_engine.core.bridge import blocking
+from node_engine.core.errors import InputError, PausedError, suggest
+from node_engine.core.flow import Flow
+from node_engine.core.options import Limits, Options
+from node_engine.core.run import Run
+from node_engine.core.runner import Runner
+from node_engine.core.values import Json, Values
+from node_engine.flows.load import load, load_at_once, locate
+
+
+class Settings(TypedDict, total=False):
+    """The options that users pass. docs/run-api.md describes each."""
+
+    root: str | os.PathLike[str] | None
+    kits: Sequence[Any]
+    components: Mapping[str, Any] | None
+    init: Any
+    start: str | None
+    secrets: Literal["ask", "env", "fallback"]
+    loader: Callable[[str], Awaitable[Json]] | None
+    store: Any
+    session_id: str | None
+    limits: Limits
+    allowed_hosts: Sequence[str]
+    allow_code: bool
+
+
+_NAMES = frozenset(Settings.__annotations__)
+
+
+def make_options(settings: Mapping[str, Any], **more: Any) -> Options:
+    """`settings` are the user's, and are checked. `more` are fields of `Options`, for hosts."""
+    if not settings:
+        return Options(load=load, **more)
+    for name in settings.keys() - _NAMES:
+        raise InputError(f"There is no option '{name}'.{suggest(name, _NAMES)}")
+    if settings.get("secrets", "ask") not in ("ask", "env", "fallback"):
+        raise InputError(f"The option secrets is 'ask', 'env' or 'fallback', not {settings['secrets']!r}.")
+    given = {**settings, **more}
+    if given.get("root") is not None:
+        given["root"] = os.path.abspath(given["root"])  # noqa: PTH100 (hot)
+        if not os.path.isdir(given["root"]):  # noqa: PTH112
+            raise InputError(f"The root {given['root']} is not a folder.")
+    if store := given.pop("store", None):
+        from node_engine.store import open_store
+
+        given["record"] = open_store(store)
+    return Options(load=load, **given)
+
+
+def load_flow(flow: Any, **settings: Unpack[Settings]) -> Flow:
+    """Load and check a flow once, to run it many times: a path, URL, dict, "module:Name" or callable."""
+    options = make_options(settings)
+    found = load_at_once(flow, options)
+    return found if isinstance(found, Flow) else blocking(load(found, options))
+
+
+def create_runner(flow: Any, *, inputs: Values | None = None, **settings: Unpack[Settings]) -> Runner:
+    """A runner for one flow. A file or URL is read when the run starts, so a bad one is an `error` event."""
+    options = make_options(settings, inputs=inputs)
+    if isinstance(flow, os.PathLike):
+        flow = locate(flow, options)
+    return Runner(flow if isinstance(flow, str) else load_at_once(flow, options), options)
+
+
+async def ainvoke(flow: Any, inputs: Values | None = None, **settings: Unpack[Settings]) -> Values:
+    """Run a flow and its background flows to the end, and return its outputs. Raises if it fails."""
+    recorded = settings.get("store") not in (None, "none")
+    options = make_options(settings, interactive=recorded)
+    if not isinstance(flow, Flow):
+        flow = await load(flow, options)
+    if flow.converses:  # the values answer its first input, and any that its subgraphs ask for
+        options, inputs = replace(options, inputs=inputs), inputs or {}
+    if recorded:
+        runner = Runner(flow, options)
+        run = runner.current
+        if not await runner.run(inputs):
+            await runner.suspend()
+            raise PausedError(f"Run {runner.id} waits for an answer. Give it with `node-engine run resume`.")
+    else:
+        run = Run(flow, options)  # in the caller's own task: with nobody to answer, it cannot pause
+        await run.execute(inputs)
+    if run.background:
+        await run.join()
+    if run.error:
+        raise run.error
+    return run.outputs or {}
+
+
+def invoke(flow: Any, inputs: Values | None = None, **settings: Unpack[Settings]) -> Values:
+    """`ainvoke` for code that is not async. It also works inside Jupyter."""
+    return blocking(ainvoke(flow, inputs, **settings))

@@ -1,0 +1,1 @@
+"""The contract of a step component, the registry, and the standard components."""

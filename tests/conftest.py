@@ -1,0 +1,48 @@
+"""Each test gets a folder, a home and an environment of its own, with no model unless it asks for one."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import need
+
+from node_engine.store import open_store
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+MODEL = {name: value for name, value in os.environ.items() if name.startswith("OPENAI_")}
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    before = os.environ.copy()
+    for name in before:
+        if name.startswith(("OPENAI_", "AZURE", "OTEL_", "PF_")) or name in ("NODE_ENGINE_STORE", "NODE_ENGINE_TOKEN"):
+            del os.environ[name]
+    os.environ["NODE_ENGINE_HOME"] = str(tmp_path / ".home")
+    monkeypatch.chdir(tmp_path)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture
+def model(isolated):
+    """The real chat and embedding models that .ci/with_model.sh starts."""
+    need("OPENAI_EMBEDDING_BASE_URL" in MODEL, "no model is running: use .ci/with_model.sh")
+    os.environ.update(MODEL)
+
+
+@pytest.fixture
+def store_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'store' / 'runs.db'}"
+
+
+@pytest.fixture
+def store(store_url):
+    opened = open_store(store_url)
+    yield opened
+    opened.close()
