@@ -42,6 +42,7 @@ _HOMES = {
         "flows.boards": "handler",
         "inspect": "Inspector",
         "models": "chat embed",
+        "runs.replay": "replay",
         "models.prompty": "AsyncPrompty Prompty",
         "core.errors": "EngineError FlowError",
         "core.flow": "Flow",

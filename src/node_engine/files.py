@@ -18,17 +18,17 @@ MAX_BYTES = 32 * 2**20
 MAX_YAML_VALUES = 1_000_000  # once aliases are expanded
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int | None = MAX_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit and limit + 1)
     except FileNotFoundError:
         near = (each.name for each in path.parent.glob("*"))
         raise DefinitionError(f"There is no file {path}.{suggest(path.name, near)}") from None
     except OSError as error:
         raise DefinitionError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise LimitError(f"{path} is larger than {MAX_BYTES >> 20} MB. Keep large data in a file of its own.")
+    if limit and len(data) > limit:
+        raise LimitError(f"{path} is larger than {limit >> 20} MB. Keep large data in a file of its own.")
     return data
 
 
@@ -39,8 +39,8 @@ def read_text(path: Path) -> str:
         raise DefinitionError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_document(path: Path) -> Json:
-    return parse_document(read_bytes(path), str(path))
+def read_document(path: Path, limit: int | None = MAX_BYTES) -> Json:
+    return parse_document(read_bytes(path, limit), str(path))
 
 
 def read_values(path: Path) -> Values:

@@ -16,7 +16,8 @@ class ListOption(click.Option):
     """Takes several values after one flag, as in `--inputs a=1 b=2`. Its command must be a `Command`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"multiple": True})
+        kwargs["multiple"] = True
+        super().__init__(*args, **kwargs)
 
 
 class Command(click.Command):

@@ -41,9 +41,14 @@ class Runner:
         self._listeners.remove(kind, listener)
 
     def add_observer(self, observer: Observer) -> None:
-        """`observer.observe(event)` is awaited before listeners hear of it. It hears no start or pause."""
+        """`observer.observe(event)` is awaited before listeners hear of it. It hears no start or pause.
+
+        If it has `begin(run, start)`, that is called as each run starts.
+        """
 
         def observe(event: ev.Event) -> object:
+            if isinstance(event, ev.Start) and (begin := getattr(observer, "begin", None)):
+                begin(self.current, event)
             return None if isinstance(event, (ev.Start, ev.Pause, ev.Resume)) else observer.observe(event)
 
         self._listeners.add("*", observe, first=True)

@@ -1,0 +1,98 @@
+"""Drives a run from a terminal: asks its questions there, and shows its logs."""
+
+import json
+import sys
+
+import click
+
+from node_engine.core import events as ev
+from node_engine.core.errors import InputError, PausedError
+from node_engine.core.record import Request
+from node_engine.core.runner import Runner
+from node_engine.core.threads import in_thread
+from node_engine.core.values import Json, Values
+
+
+def show_logs(runner: Runner) -> None:
+    def show(line: ev.Log) -> None:
+        if line.level != "debug":
+            click.echo(f"[{line.level}] {line.namespace}: {runner.current.vault.mask(line.message)}", err=True)
+
+    runner.add_event_listener("log", show)
+
+
+async def converse(runner: Runner) -> None:
+    """Answer a started run's questions until it is over. With no more input, a recorded run stays paused."""
+    while not await runner.settled():
+        request = runner.pending()[0]
+        try:
+            values = await in_thread(prompt, request)
+        except click.Abort:
+            recorded = runner.current.journal is not None
+            await (runner.suspend() if recorded else runner.cancel())
+            later = f" Answer later with: node-engine run resume {runner.id}" if recorded else ""
+            raise PausedError(f"The flow waits for {', '.join(_names(request)) or 'input'}.{later}") from None
+        runner.answer(values, request=request.id)
+    await runner.join()
+
+
+def prompt(request: Request) -> Values:
+    """One field at a time, until the whole answer fits."""
+    from node_engine.runs import answers
+
+    if request.keys is not None:
+        return {key: _read(key, hidden=True) for key in request.keys}
+    required = request.schema.get("required", ()) if isinstance(request.schema, dict) else ()
+    while True:
+        values: Values = {}
+        for name, field in answers.fields_of(request).items():
+            text = _read(_label(name, field), optional="default" in field or name not in required)
+            if text:
+                values[name] = typed(text, field)
+        if not answers.fields_of(request):
+            given = typed(_read("Input, as a JSON object", optional=True) or "{}", {"type": "object"})
+            values = given if isinstance(given, dict) else {}
+        try:
+            return answers.checked(request, values)
+        except InputError as error:
+            click.echo(error, err=True)
+
+
+def typed(text: str, field: Json) -> Json:
+    """What a person typed, as the type that the field's schema asks for. What does not fit stays text."""
+    kind = field.get("type", "string")
+    if kind == "string" or (isinstance(kind, list) and "string" in kind):
+        return text
+    if kind == "boolean" and text.lower() in ("y", "yes", "true", "n", "no", "false"):
+        return text[0].lower() in "yt"
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _names(request: Request) -> list[str]:
+    from node_engine.runs.answers import fields_of
+
+    return list(fields_of(request))
+
+
+def _label(name: str, field: Values) -> str:
+    label = str(field.get("title") or field.get("description") or name)
+    if isinstance(field.get("enum"), list):
+        label += f" ({', '.join(map(str, field['enum']))})"
+    elif field.get("type") == "boolean":
+        label += " (y/n)"
+    return label + (f" [{field['default']}]" if "default" in field else "")
+
+
+def _read(label: str, *, optional: bool = False, hidden: bool = False) -> str:
+    if hidden and sys.stdin.isatty():
+        return str(click.prompt(label, hide_input=True, err=True))
+    while True:
+        click.echo(f"{label} " if label.endswith(("?", ":")) else f"{label}: ", nl=False, err=True)
+        if not (line := sys.stdin.readline()):
+            click.echo(err=True)
+            raise click.Abort
+        if (text := line.rstrip("\r\n")) or optional:
+            return text
