@@ -28,9 +28,9 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install -q uv
 
 .venv/base: pyproject.toml requirements.lock | $(BIN)/uv
-	$(BIN)/uv pip install -q -p .venv -c requirements.lock -e .
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv -c requirements.lock -e .
 	@touch $@
 
 .venv/dev: pyproject.toml dropin/pyproject.toml requirements.lock | $(BIN)/uv
-	$(BIN)/uv pip install -q -p .venv -r requirements.lock -e . -e dropin
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv -r requirements.lock -e . -e dropin
 	@touch $@

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -155,5 +155,12 @@ class Journal:
             self._send()
 
 
-# Outcomes are checked where they are made. What is only shown, such as a node's inputs, may be anything.
-_encode = msgspec.json.Encoder(enc_hook=sketch).encode
+_encoder = msgspec.json.Encoder(enc_hook=sketch)
+
+
+def _encode(events: Sequence[object]) -> bytes:
+    """Outcomes are checked where they are made. What is only shown, such as a node's inputs, may be anything."""
+    try:
+        return _encoder.encode(events)
+    except (TypeError, ValueError, RecursionError):
+        return _encoder.encode(sketch(events))

@@ -13,26 +13,26 @@ Listener = Callable[[Any], object]
 
 
 class Listeners:
-    __slots__ = ("_backlog", "_by_type", "_calling", "_entries", "pump")
+    __slots__ = ("_backlog", "_by_type", "_calling", "entries", "pump")
 
     def __init__(self) -> None:
-        self._entries: list[tuple[str, Listener]] = []
+        self.entries: list[tuple[str, Listener]] = []
         self._by_type: dict[str, list[Listener]] = {}
         self._backlog: deque[Event] = deque()
         self._calling = False
         self.pump: asyncio.Task[None] | None = None  # exists while an async listener is behind
 
     def __bool__(self) -> bool:
-        return bool(self._entries)
+        return bool(self.entries)
 
     def add(self, kind: str, listener: Listener, *, first: bool = False) -> None:
         if kind != "*" and kind not in TYPES:
             raise InputError(f"There is no event '{kind}'.{suggest(kind, TYPES)} Use '*' for all.")
-        self._entries.insert(0 if first else len(self._entries), (kind, listener))
+        self.entries.insert(0 if first else len(self.entries), (kind, listener))
         self._by_type = {}
 
     def remove(self, kind: str, listener: Listener) -> None:
-        self._entries = [entry for entry in self._entries if entry != (kind, listener)]
+        self.entries = [entry for entry in self.entries if entry != (kind, listener)]
         self._by_type = {}
 
     def inside(self) -> bool:
@@ -58,7 +58,7 @@ class Listeners:
 
     def _select(self, kind: str) -> list[Listener]:
         if kind not in self._by_type:
-            self._by_type[kind] = [listener for wanted, listener in self._entries if wanted in (kind, "*")]
+            self._by_type[kind] = [listener for wanted, listener in self.entries if wanted in (kind, "*")]
         return self._by_type[kind]
 
     def _call(self, listeners: Iterator[Listener], event: Event) -> Awaitable[object] | None:

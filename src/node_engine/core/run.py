@@ -277,7 +277,7 @@ class Run:
         if self.journal:
             self.journal.add(event)
             self.journal.linger()
-        if self.listeners is not None:
+        if self.listeners is not None and self.listeners.entries:
             self.listeners.emit(event)
         return True
 

@@ -74,7 +74,8 @@ class Runner:
 
     async def _run(self, values: Values | None, request: str | None) -> bool:
         run = self.current
-        if request or (run.questions.pending and not run.over):
+        continuing = values is None and not run.task and run.info.status != "paused"
+        if request or (run.questions.pending and not run.over and not continuing):
             self.answer(values, request=request)
         elif run.over or not run.task:
             self.start(values)
@@ -84,12 +85,17 @@ class Runner:
             await self.cancel()
             raise
 
-    def start(self, values: Values | None = None) -> None:
-        """Begin without waiting. Someone must then await `settled`, which is what pauses a run."""
+    def start(self, values: Values | None = None, *, reason: str = "Resumed.") -> None:
+        """Begin without waiting. Someone must then await `settled`, which is what pauses a run.
+
+        A restored run logs the `reason`. Committing that is what claims the run.
+        """
         run = self.current
         if run.over:
             run = self.current = Run(run.flow or run.source, run.options, self._listeners)
-        run.on_rest = self._wake
+        if run.history and run.journal and run.journal.added == run.history.count:
+            run.journal.add(ev.Log(ev.now(), (), "engine", "info", reason))
+        run.on_rest, run.info.error = self._wake, None
         run.set_status("running")
         run.task = asyncio.get_running_loop().create_task(run.execute(values))
 

@@ -97,8 +97,11 @@ def clone(value: Json) -> Json:
 
 def sketch(value: Any, room: int = 32) -> Json:
     """JSON that shows any value, and is the same in every process. It cannot be turned back."""
-    if value is None or type(value) in (bool, int):
+    kind = type(value)
+    if (kind is str and value.isascii()) or kind is int or kind is bool or value is None:
         return value
+    if kind is dict and room:
+        return {sketch(str(key)): sketch(item, room - 1) for key, item in value.items()}
     if isinstance(value, Enum):
         return sketch(value.value, room)
     if isinstance(value, str):
@@ -107,7 +110,7 @@ def sketch(value: Any, room: int = 32) -> Json:
         return float(value) if isfinite(value) else str(value)
     if room:
         if isinstance(value, Mapping):
-            return {sketch(str(key)): sketch(item, room - 1) for key, item in value.items()}
+            return sketch(dict(value), room)
         if isinstance(value, (list, tuple)):
             return [sketch(item, room - 1) for item in value]
         if isinstance(value, (set, frozenset)):

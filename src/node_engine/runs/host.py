@@ -19,7 +19,7 @@ from node_engine.core.runner import Runner
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values, encode
 from node_engine.runs import answers
-from node_engine.runs.restore import fork, read_history, restore
+from node_engine.runs.restore import fork, read_history, require_resumable, restore
 from node_engine.store import Store
 
 MAX_ATTEMPTS = 3  # at recovering one run; it may be what kills the process
@@ -69,7 +69,7 @@ class Host:
             question = answers.choose(info, request)
             runner.answer(answers.checked(question, values or {}), request=question.id)
         else:
-            self.carry_on(runner, "Resumed on request.")
+            runner.start(reason="Resumed on request.")
         return await self._drive(runner, wait)
 
     async def cancel(self, run: str) -> RunInfo:
@@ -87,7 +87,7 @@ class Host:
 
     async def fork(self, run: str, path: ev.Path, values: Values | None, *, wait: bool = True) -> RunInfo:
         runner = await self.open_fork(run, path, values)
-        self.carry_on(runner, f"Forked from run {run} at {ev.path_text(path)}.")
+        runner.start(reason=f"Forked from run {run} at {ev.path_text(path)}.")
         return await self._drive(runner, wait)
 
     async def open_fork(self, run: str, path: ev.Path, values: Values | None, flow: Flow | None = None) -> Runner:
@@ -105,11 +105,7 @@ class Host:
             runner.current.options = replace(runner.current.options, **options)
             return runner
         info, history = await in_thread(read_history, self.store, run)
-        if info.status in FINISHED:
-            raise ConflictError(f"Run {run} is {info.status}, and waits on nothing. To run it again, fork it.")
-        owner = await self.store.quickly(self.store.owner_of, run)
-        if owner and owner != self.store.database.owner():
-            raise ConflictError(f"Another process is executing run {run}. Try again when it has paused.")
+        await self.store.quickly(require_resumable, self.store, info)
         runner = await in_thread(restore, info, history, replace(self.options, **options), flow)
         return self.live.get(run, runner)
 
@@ -131,14 +127,6 @@ class Host:
         return info
 
     # Driving.
-
-    def carry_on(self, runner: Runner, reason: str) -> None:
-        """Continue a restored run. Committing the reason is what claims it."""
-        run = runner.current
-        run.info.error = None
-        assert run.journal is not None
-        run.journal.add(ev.Log(ev.now(), (), "engine", "info", reason))
-        runner.start()
 
     async def _drive(self, runner: Runner, wait: bool) -> RunInfo:
         run = runner.current
@@ -234,7 +222,7 @@ class Host:
                 reason = str(error)
             else:
                 info.attempts += 1
-                self.carry_on(runner, f"Recovered after its process stopped (attempt {info.attempts}).")
+                runner.start(reason=f"Recovered after its process stopped (attempt {info.attempts}).")
                 self._adopt(runner)
         if reason:
             await self._close(info, history, "interrupted", f"{reason} Resume it to go on.")

@@ -1,22 +1,23 @@
 """Brings a recorded run back into memory, on the definition that it began with."""
 
 import time
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
+from node_engine.api import Settings, load_flow, make_options
 from node_engine.core import events as ev
-from node_engine.core.errors import ConflictError, InputError, NotFoundError
+from node_engine.core.errors import ConflictError, InputError, NotFoundError, StoreError
 from node_engine.core.flow import Flow, Origin
 from node_engine.core.history import History
 from node_engine.core.options import Options
-from node_engine.core.record import Commit, RunInfo
+from node_engine.core.record import FINISHED, Commit, RunInfo
 from node_engine.core.run import new_id
 from node_engine.core.runner import Runner
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import Values, encode, plain
 from node_engine.flows.load import build
-from node_engine.store import Store
+from node_engine.store import Store, default_url
 
 
 def stored_flow(info: RunInfo, history: History, options: Options) -> Flow:
@@ -51,6 +52,23 @@ def read_history(store: Store, run: str) -> tuple[RunInfo, History]:
         page = store.read(info)
         if store.info(run) == info:
             return info, History(page.events, page.references)
+
+
+def open_run(run: str, *, flow: Any = None, **settings: Unpack[Settings]) -> Runner:
+    """A runner for a paused or interrupted run of the store. `run()` then answers it, or continues it."""
+    options = make_options({**settings, "store": settings.get("store") or default_url()})
+    if not isinstance(store := options.record, Store):
+        raise StoreError("A run can be opened only from a store.")
+    info, history = read_history(store, run)
+    require_resumable(store, info)
+    return restore(info, history, options, flow if flow is None else load_flow(flow, **settings))
+
+
+def require_resumable(store: Store, info: RunInfo) -> None:
+    if info.status in FINISHED:
+        raise ConflictError(f"Run {info.id} is {info.status}, and waits on nothing. To run it again, fork it.")
+    if info.status == "running" and store.owner_of(info.id) not in (None, store.database.owner()):
+        raise ConflictError(f"Another process is executing run {info.id}. Try again when it has paused.")
 
 
 def parse_path(path: object) -> ev.Path:

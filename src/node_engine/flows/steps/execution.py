@@ -64,10 +64,10 @@ class Execution:
             key = outcome.effects and outcome.effects.get("next")
             if outcome.error and not key:
                 raise FlowError.at(step.node, config, outcome.error) from outcome.cause
-            position = self.plan.position(key) if key else self.plan.index[step.key] + 1
             if only:
-                self.next = self.plan.steps[position].key if position < len(self.plan.steps) else EXIT
+                self.next = key or next((each.key for each in self.plan.steps[self.plan.index[only] + 1 :]), EXIT)
                 return definition.context
+            position = self.plan.position(key) if key else self.plan.index[step.key] + 1
         definition.context["session_id"] = definition.session_id
         return definition.context
 
@@ -141,7 +141,8 @@ class Execution:
             later = self.plan.steps[self.plan.index[step.key] :]
             result = next((each.key for each in later if each.key in plan.index), EXIT)
         if result:
-            plan.position(result)
+            if not self.flow.only:  # alone, it is the caller who goes on
+                plan.position(result)
             effects["next"] = result
         self.plan = plan
         return effects
