@@ -1,0 +1,1 @@
+"""The HTTP service: one file for each protocol, all on one port. `main.serve` starts it."""

@@ -1,0 +1,72 @@
+"""What the routes share, and the service's life from start to stop."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from node_engine.core.flow import Flow, Origin
+from node_engine.core.options import Options
+from node_engine.core.record import RunInfo
+from node_engine.core.runner import Runner
+from node_engine.core.values import Values
+from node_engine.flows.load import build
+from node_engine.runs.host import Host
+from node_engine.service.catalog import Catalog
+from node_engine.service.hub import Hub
+from node_engine.service.wire import Refusal
+from node_engine.store import Store, memory_store
+
+# With no store, nothing could resume a foreground run, so it may not pause. Its values must still be JSON.
+_UNRECORDED = {"record": None, "strict": True, "interactive": False}
+
+
+class Service:
+    def __init__(self, options: Options, store: Store | None, flow: Flow | None = None) -> None:
+        """`flow` is the one served at /score. Without a `store`, the /runs routes keep their runs in memory."""
+        self.flow, self.recorded = flow, store is not None
+        self.hub = Hub()
+        self.store = store or memory_store()
+        self.host = Host(self.store, replace(options, remote=True, publish=self.hub.publish))
+        self.options = self.host.options
+        self.catalog = Catalog(self.options, flow)
+        self.streams: set[asyncio.Task[None]] = set()
+        self.stopping = False
+        self._upkeep: asyncio.Task[None] | None = None
+
+    def inline(self, definition: Values, options: Options | None = None) -> Flow:
+        """A definition that came in a request, which is never trusted."""
+        return build(definition, Origin(None, self.options.root, False), options or self.options)
+
+    def foreground(self, flow: Flow, origin: str, **options: Any) -> Runner:
+        """A runner for a call whose caller waits for the result, and would try again if it were cut off."""
+        return self.host.runner(flow, origin=origin, **(options if self.recorded else options | _UNRECORDED))
+
+    async def start(self, runner: Runner, inputs: Values | None, *, wait: bool = True) -> RunInfo:
+        if self.stopping:
+            raise Refusal(503, "The service is stopping, and starts nothing new. Try again.")
+        info = await self.host.start(runner, inputs, wait=wait)
+        if wait and info.status == "running":
+            raise Refusal(503, f"The service stopped before run {info.id} had ended.")
+        return info
+
+    @asynccontextmanager
+    async def lifespan(self, app: object) -> AsyncIterator[None]:
+        self._upkeep = asyncio.create_task(self.host.maintain())
+        try:
+            yield
+        finally:
+            await self.stop(0)
+
+    async def stop(self, grace: float) -> None:
+        """Give the runs under way that many seconds, then end the streams, which have shown how they went."""
+        self.stopping = True
+        if self._upkeep:
+            self._upkeep.cancel()
+        await self.host.close(grace)
+        if self.streams:
+            await asyncio.sleep(0.1)  # for the last events to be read and sent
+        for stream in self.streams:
+            stream.cancel()
