@@ -2,6 +2,7 @@
 
 import os
 
+import postgres_server
 import pytest
 from hypothesis import HealthCheck, settings
 from support import need
@@ -36,9 +37,20 @@ def model(isolated):
     os.environ.update(MODEL)
 
 
-@pytest.fixture
-def store_url(tmp_path):
-    return f"sqlite:///{tmp_path / 'store' / 'runs.db'}"
+@pytest.fixture(scope="session")
+def postgres():
+    with postgres_server.running() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_url(request, tmp_path):
+    """Every test that takes this, or `store`, runs against both."""
+    if request.param == "sqlite":
+        yield f"sqlite:///{tmp_path / 'store' / 'runs.db'}"
+    else:
+        with request.getfixturevalue("postgres").database() as url:
+            yield url
 
 
 @pytest.fixture

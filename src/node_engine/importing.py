@@ -108,10 +108,12 @@ class Folder:
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
     ) -> ModuleType:
-        if level or not self.holds(name):
+        # As on sys.path, a standard module that is in use wins: a node's file may be called json.py.
+        top = name.partition(".")[0]
+        if level or (top in sys.stdlib_module_names and top in sys.modules) or not self.holds(name):
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
-        return module if fromlist else sys.modules[f"{self.package}.{name.partition('.')[0]}"]
+        return module if fromlist else sys.modules[f"{self.package}.{top}"]
 
     def _explain(self, error: BaseException) -> str:
         from traceback import extract_tb

@@ -4,7 +4,7 @@ import pytest
 from support import steps
 
 from node_engine import invoke, load_flow
-from node_engine.core.errors import DefinitionError, LimitError
+from node_engine.core.errors import DefinitionError, EngineError, LimitError
 
 SOURCE = """
 import helper
@@ -78,7 +78,8 @@ def test_a_bad_registry_says_what_is_wrong(tmp_path, entries, message):
         ("f.json", '{"key": "k", "flow": [], "context": {"a": NaN}}', DefinitionError, r"context\.a is nan"),
         ("f.json", "[" * 100_000, LimitError, "nested"),
         ("f.yaml", "key: a\nkey: b\nflow: []", DefinitionError, "line 2.*'key' appears twice"),
-        ("f.yaml", "[" * 100_000, LimitError, "nested"),
+        ("f.yaml", "[" * 200 + "]" * 200, LimitError, "nested over 128"),
+        ("f.yaml", "[" * 100_000, EngineError, "nest"),
         (
             "f.yaml",
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
@@ -87,7 +88,7 @@ def test_a_bad_registry_says_what_is_wrong(tmp_path, entries, message):
         ),
         ("f.yaml", "!!python/object/apply:os.getcwd []", DefinitionError, "not valid YAML"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_names_its_place(tmp_path, name, text, error, message):
     (tmp_path / name).write_text(text)

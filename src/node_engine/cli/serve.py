@@ -34,9 +34,15 @@ _OPTIONS = [
         help="A name that the service is reached by, as through a proxy or tunnel. May be repeated.",
     ),
     click.option(
+        "--workers",
+        type=click.IntRange(1, 256),
+        default=1,
+        help="Processes that serve the port; up to one for each core.",
+    ),
+    click.option(
         "--grace",
         type=click.FloatRange(0, 86_400),
-        default=10,
+        default=30,
         show_default=True,
         metavar="SECONDS",
         help="How long to wait for the runs under way when told to stop.",

@@ -63,7 +63,7 @@ class Changes:
             plain({key: None}, "context")
         if kind is list and _grew(old, new):
             if self._strict:
-                value[old[1] :] = plain(value[old[1] :], f"context.{key}[{old[1]}:]")
+                value[old[1] :] = [plain(value[n], f"context.{key}[{n}]") for n in range(old[1], len(value))]
             changed[key] = clone(value[old[1] :])
             effects.setdefault("appended", []).append(key)
         else:

@@ -114,6 +114,10 @@ class Flow(ABC):
     @abstractmethod
     def outline(self) -> Outline: ...
 
+    def sample(self) -> Values | None:
+        """The inputs that `flow test` uses when it is given none."""
+        return None
+
     def result(self, run: Run) -> Json:
         """A finished run's outputs as `/score` and `flow test` give them."""
         return run.outputs or {}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from node_engine.core.errors import EngineError, Halt, StoreError
 from node_engine.core.events import CallEnd, Chunk, End, Error, Event, NodeEnd, Output, Path
-from node_engine.core.record import Commit, Record, References, RunInfo, SessionWrite
+from node_engine.core.record import Commit, Record, References, RunInfo, SessionWrite, taken_over
 from node_engine.core.secrets import Vault
 from node_engine.core.values import Values, sketch
 
@@ -109,6 +109,11 @@ class Journal:
             self._send()
         finally:
             self.record.active += active - 1
+
+    def lose(self) -> None:
+        """Someone else has written to the record, so our next commit could only conflict."""
+        if not self.failure:
+            self._done(taken_over(self.info.id))
 
     def _stop_lingering(self) -> None:
         self._lingering = False

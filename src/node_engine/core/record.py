@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 from msgspec import Struct
 
+from node_engine.core.errors import ConflictError
 from node_engine.core.events import AnyEvent, Event, NodeEnd, NodeStart, Path
 from node_engine.core.secrets import Reference
 from node_engine.core.values import Json, Values
@@ -66,6 +67,10 @@ class Commit(Struct):
     references: dict[int, References] | None = None  # by event id
     info: RunInfo | None = None  # a scrubbed copy of `run`, if that changed
     writes: list[SessionWrite] | None = None
+
+
+def taken_over(run: str) -> ConflictError:
+    return ConflictError(f"Someone else has answered, cancelled or taken over run {run}.")
 
 
 class Record(Protocol):

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
+from msgspec.structs import replace
+
 from node_engine.core.errors import DefinitionError, TrustError, suggest
 from node_engine.core.flow import Flow, Origin
 from node_engine.core.options import Options
@@ -82,6 +84,8 @@ def load_at_once(reference: Any, options: Options, holder: Flow | None = None, t
 
 
 async def load(reference: Any, options: Options, holder: Flow | None = None, trusted: bool = True) -> Flow:
+    if holder and options.init is not None:  # it is meant for the top flow alone
+        options = replace(options, init=None)
     found = load_at_once(reference, options, holder, trusted)
     if isinstance(found, Flow):
         return found

@@ -13,6 +13,7 @@ from node_engine.core import events as ev
 from node_engine.core.errors import ConflictError, EngineError, Halt, StoreError
 from node_engine.core.flow import Flow
 from node_engine.core.history import History
+from node_engine.core.journal import Journal
 from node_engine.core.options import Options
 from node_engine.core.record import FINISHED, Commit, RunInfo, Status
 from node_engine.core.runner import Runner
@@ -26,8 +27,9 @@ MAX_ATTEMPTS = 3  # at recovering one run; it may be what kills the process
 MAX_IDLE = 500  # paused runs kept in memory
 IDLE_SECONDS = 300
 SWEEP_SECONDS = 2
+HANDOVER_SECONDS = 60  # for which an answer waits on a run that another process is executing
 # Someone was waiting on these, and will try again or resume them. Finishing them as well would do things twice.
-FOREGROUND = ("invoke", "score", "chat", "mcp", "cli", "library")
+FOREGROUND = ("invoke", "component", "score", "chat", "mcp", "cli", "library")
 
 logger = logging.getLogger("node_engine")
 
@@ -63,6 +65,8 @@ class Host:
         self, run: str, request: str | None, values: Values | None, *, wait: bool = True, **options: Any
     ) -> RunInfo:
         """Answer a question. An interrupted run is continued, and needs no answer."""
+        if run not in self.live and (request or values):
+            await self._until_free(run, request)
         runner = await self.open(run, **options)
         info = runner.current.info
         if runner.current.task or info.status == "paused" or request or values:
@@ -126,10 +130,32 @@ class Host:
             await asyncio.sleep(0.001)
         return info
 
+    def changed_elsewhere(self, run: str) -> None:
+        """Another process has committed to the run. If it was ours, it has been cancelled or taken over."""
+
+        async def let_go(journal: Journal) -> None:
+            added = journal.added  # if that grows meanwhile, it is the commit that finds out
+            with suppress(StoreError):
+                if await self.store.quickly(self.store.has_moved_on, run, added) and added == journal.added:
+                    journal.lose()
+                    self._drop(run)
+
+        self.store.changed(run)
+        if (runner := self.live.get(run)) and runner.current.journal:
+            self._spawn(let_go(runner.current.journal))
+
+    async def _until_free(self, run: str, request: str | None) -> None:
+        """Only the process that executes a run can take an answer, so wait for its other branches to pause."""
+        deadline = time.monotonic() + HANDOVER_SECONDS
+        while await self.store.quickly(self.store.owner_of, run) and time.monotonic() < deadline:
+            answers.choose(await self.store.quickly(self.store.info, run), request)
+            await asyncio.sleep(0.05)
+
     # Driving.
 
     async def _drive(self, runner: Runner, wait: bool) -> RunInfo:
         run = runner.current
+        ours = max(run.journal.added if run.journal else 0, 1)  # the start or the answer
         self.live[runner.id] = runner
         self._idle.pop(runner.id, None)
         if wait:
@@ -145,6 +171,8 @@ class Host:
             with suppress(Halt):
                 await run.commit()
         if run.journal and run.journal.failure:
+            if isinstance(run.journal.failure, ConflictError) and run.journal.saved >= ours:
+                return await self.settled(runner.id)  # the caller's part was done before the run was taken from us
             raise run.journal.failure
         return run.info
 

@@ -22,6 +22,8 @@ from node_engine.store import Store, default_url
 
 def stored_flow(info: RunInfo, history: History, options: Options) -> Flow:
     graph: Any = history.graph
+    if info.origin == "component":
+        raise ConflictError(f"Run {info.id} is one step of another service's flow. Resume or fork it there.")
     if graph is None:
         raise ConflictError(f"Run {info.id} never loaded its flow: {info.error}")
     if (names := history.secrets_in(graph)) and all(name in SHARED.values for name in names):

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
+from node_engine.runs.relay import SessionEvent
 from node_engine.service.sse import PING, text_frame
 
 MAX_BACKLOG = 32 * 2**20  # bytes that a client may fall behind
@@ -48,8 +49,18 @@ class Hub:
 
     def __init__(self) -> None:
         self._sessions: dict[str, set[Subscriber]] = {}
+        self.forward: Callable[[SessionEvent], None] | None = None  # to the other replicas
 
     def publish(self, session: str, event: str, data: str, connection: str | None = None) -> None:
+        if self.forward:
+            self.forward((session, event, data, connection))
+        self.deliver(session, event, data, connection)
+
+    def report_gap(self) -> None:
+        for session in self._sessions:
+            self.deliver(session, "gap", "The store was away, and events from other replicas may be missing.", None)
+
+    def deliver(self, session: str, event: str, data: str, connection: str | None) -> None:
         if subscribers := self._sessions.get(session):
             frame = text_frame(event, data)
             for subscriber in subscribers:

@@ -7,8 +7,9 @@ import os
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 from types import FrameType
@@ -18,6 +19,7 @@ import uvicorn
 from msgspec.structs import replace
 
 from node_engine.api import make_options
+from node_engine.client.messages import TOKEN
 from node_engine.core.errors import EngineError, TrustError
 from node_engine.core.flow import Flow
 from node_engine.core.options import Options
@@ -30,8 +32,7 @@ from node_engine.service.state import Service
 from node_engine.service.wire import logger
 from node_engine.store import default_url, open_store
 
-TOKEN = "NODE_ENGINE_TOKEN"
-GRACE = 10.0  # seconds that the runs under way get, once the service is told to stop
+GRACE = 30.0  # seconds that the runs under way get, once the service is told to stop
 LINGER = 0.5  # seconds that clients then get to take their last bytes
 
 
@@ -49,6 +50,7 @@ def serve(
     allowed_origins: Sequence[str] = (),
     server_names: Sequence[str] = (),
     grace: float = GRACE,
+    workers: int = 1,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C. `flow`, built with `init`, answers at /score; `open_path` opens in a browser."""
     options = make_options({"root": root, "allowed_hosts": tuple(allowed_hosts), "allow_code": allow_code})
@@ -56,14 +58,38 @@ def serve(
     load_env(Path(root))
     origins = [origin.lower().rstrip("/") for origin in allowed_origins]
     access = Access(os.environ.get(TOKEN, "").strip() or None, (host, *server_names), origins)
+    address, store = _resolve(host, port, access), default_url(store)
+    if workers > 1 and store.lower() == "none":
+        raise EngineError("Workers share runs and sessions through the store. Give --store, or leave out --workers.")
+    _log_to_stderr()
+    serve_on = partial(_serve_on, options, access, store, flow, init, grace)
+    listeners = _listen(*address, workers)
+    announce = partial(_announce, host, listeners[0].getsockname()[1], open_path)
+    if workers == 1:
+        serve_on(listeners[0], lambda stop: announce())
+    else:
+        from node_engine.service.workers import supervise
+
+        supervise(serve_on, listeners, announce)
+
+
+def _serve_on(
+    options: Options,
+    access: Access,
+    store: str,
+    flow: Any,
+    init: Any,
+    grace: float,
+    listener: socket.socket,
+    ready: Callable[[Callable[[], None]], None],
+) -> None:
     SHARED.add(TOKEN, access.token)
-    address = _resolve(host, port, access)
     _log_to_stderr()
     _allow_many_connections()
 
     async def run() -> None:
         served = None if flow is None else await _prepared(flow, replace(options, init=init))
-        service = Service(options, open_store(default_url(store)), served)
+        service = Service(options, open_store(store), served)
         config = uvicorn.Config(
             create_app(service, access),
             ws="none",
@@ -75,12 +101,12 @@ def serve(
             timeout_keep_alive=75,  # longer than proxies keep theirs, so that none reuses one as it closes
             timeout_graceful_shutdown=int(grace) + 3,
         )
-        with _listen(*address) as listener:
-            _announce(host, listener.getsockname()[1], open_path)
-            gc.freeze()  # what is loaded by now stays, and need not be searched for garbage again
-            await _Server(config, service, grace).serve([listener])
+        server = _Server(config, service, grace)
+        ready(lambda: setattr(server, "should_exit", True))
+        gc.freeze()  # what is loaded by now stays, and need not be searched for garbage again
+        await server.serve([listener])
 
-    with asyncio.Runner(loop_factory=_new_loop) as runner:
+    with listener, asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(run())
 
 
@@ -128,14 +154,20 @@ def _resolve(host: str, port: int, access: Access) -> tuple[socket.AddressFamily
     return family, address
 
 
-def _listen(family: socket.AddressFamily, address: Any) -> socket.socket:
+def _listen(family: socket.AddressFamily, address: Any, count: int) -> list[socket.socket]:
+    """One for each worker. Linux spreads connections evenly over sockets that share a port."""
     try:
-        listener = socket.create_server(address, family=family, backlog=2048)
+        listeners = [socket.create_server(address, family=family, backlog=2048)] * count
+        if count > 1 and sys.platform == "linux":
+            with listeners[0]:  # which has shown that nobody else has the port
+                address = listeners[0].getsockname()
+            listeners = [socket.create_server(address, family=family, backlog=2048, reuse_port=True) for _ in listeners]
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise EngineError(f"Cannot listen on {address[0]}:{address[1]}: {reason}. Choose another --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    for listener in listeners:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listeners
 
 
 def _announce(host: str, port: int, open_path: str | None) -> None:

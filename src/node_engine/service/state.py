@@ -11,12 +11,14 @@ from node_engine.core.flow import Flow, Origin
 from node_engine.core.options import Options
 from node_engine.core.record import RunInfo
 from node_engine.core.runner import Runner
+from node_engine.core.threads import in_thread
 from node_engine.core.values import Values
 from node_engine.flows.load import build
 from node_engine.runs.host import Host
+from node_engine.runs.relay import News, Relay
 from node_engine.service.catalog import Catalog
 from node_engine.service.hub import Hub
-from node_engine.service.wire import Refusal
+from node_engine.service.wire import Refusal, logger
 from node_engine.store import Store, memory_store
 
 # With no store, nothing could resume a foreground run, so it may not pause. Its values must still be JSON.
@@ -54,17 +56,33 @@ class Service:
 
     @asynccontextmanager
     async def lifespan(self, app: object) -> AsyncIterator[None]:
+        channel = self.store.database.channel()
+        if relay := channel and Relay(channel, self._hear):
+            self.store.announce, self.hub.forward = relay.announce, relay.publish
         self._upkeep = asyncio.create_task(self.host.maintain())
         try:
             yield
         finally:
             await self.stop(0)
+            if relay:
+                self.store.announce = self.hub.forward = None
+                await in_thread(relay.close)
+
+    def _hear(self, news: News) -> None:
+        for run in news.runs:
+            self.host.changed_elsewhere(run)
+        for event in news.events:
+            self.hub.deliver(*event)
+        if news.gap:
+            self.hub.report_gap()
 
     async def stop(self, grace: float) -> None:
         """Give the runs under way that many seconds, then end the streams, which have shown how they went."""
         self.stopping = True
         if self._upkeep:
             self._upkeep.cancel()
+        if grace and (busy := sum(runner.status == "running" for runner in self.host.live.values())):
+            logger.info("Waiting up to %g seconds for the runs under way: %d. Ctrl-C stops at once.", grace, busy)
         await self.host.close(grace)
         if self.streams:
             await asyncio.sleep(0.1)  # for the last events to be read and sent

@@ -5,7 +5,7 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from node_engine.core.errors import StoreError
+from node_engine.core.errors import StoreError, missing_extra
 from node_engine.store.store import Store
 
 __all__ = ["Store", "default_url", "memory_store", "open_store", "project_folder"]
@@ -33,6 +33,12 @@ def _connect(url: str) -> Store:
 
         return Store(Sqlite.from_url(url))
     scheme = url.partition(":")[0]
+    if scheme in ("postgresql", "postgres"):
+        try:
+            from node_engine.store.postgres import Postgres
+        except ImportError:
+            raise missing_extra("A PostgreSQL store", "postgres") from None
+        return Store(Postgres(url))
     raise StoreError(f"'{scheme}' is not a kind of store. Use sqlite:///path, postgresql://…, or none.")
 
 

@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 Row = Sequence[Any]
 
+PATIENCE = 10  # seconds to keep trying, before a run stops and is left to be resumed
+
 
 class BusyError(StoreError):
     """The database cannot be written just now. Trying again may help."""
@@ -18,6 +20,17 @@ class Cursor(Protocol):
     def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
+
+
+class Channel(Protocol):
+    """Carries messages to the other processes on a store. One thread may send while another receives."""
+
+    def send(self, message: bytes) -> None: ...
+
+    def receive(self, seconds: float) -> list[bytes]:
+        """Waits up to that long. After a `StoreError`, messages may have been missed."""
+
+    def close(self) -> None: ...
 
 
 class Database(Protocol):
@@ -34,9 +47,15 @@ class Database(Protocol):
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
+    def hold(self, cursor: Cursor, names: Iterable[str], *, shared: bool = False) -> None:
+        """Keep out other transactions that hold any of these names, until this one ends."""
+
     def owner(self) -> str:
         """A name for this process, which others can test for as long as it lives."""
 
     def is_alive(self, owner: str) -> bool: ...
+
+    def channel(self) -> Channel | None:
+        """None if no other process can open this database."""
 
     def close(self) -> None: ...

@@ -26,12 +26,26 @@ MIGRATIONS = [
             id {serial}, session TEXT NOT NULL, key TEXT NOT NULL, whole SMALLINT NOT NULL, data {bytes} NOT NULL
         )""",
         "CREATE INDEX session_items_key ON session_items (session, key, id)",
+        # `info` is the whole BatchInfo. Labels are apart from it, so they can be changed while the batch runs.
+        """CREATE TABLE batches (
+            id {serial}, name TEXT NOT NULL UNIQUE, archived SMALLINT NOT NULL, owner TEXT NOT NULL,
+            labels {bytes} NOT NULL, info {bytes} NOT NULL, definition {bytes} NOT NULL
+        )""",
+        """CREATE TABLE batch_lines (
+            batch BIGINT NOT NULL, line BIGINT NOT NULL, inputs {bytes} NOT NULL, outputs {bytes}, error {bytes},
+            seconds {real} NOT NULL, tokens BIGINT NOT NULL, fingerprint BIGINT NOT NULL, PRIMARY KEY (batch, line)
+        ) {clustered}""",
+        # What is seldom read is apart from the lines, so that sorting and searching need not pass over it.
+        """CREATE TABLE batch_traces (
+            batch BIGINT NOT NULL, line BIGINT NOT NULL, kept {bytes}, trace {bytes} NOT NULL, PRIMARY KEY (batch, line)
+        )""",
     ],
 ]
 
 
 def migrate(database: Database) -> None:
     def upgrade(cursor: Cursor) -> None:
+        database.hold(cursor, ["format"])
         cursor.execute("CREATE TABLE IF NOT EXISTS format (version INTEGER NOT NULL)")
         version = cursor.execute("SELECT COALESCE(MAX(version), 0) FROM format").fetchone()[0]
         _refuse_newer(version)

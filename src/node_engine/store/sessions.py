@@ -14,7 +14,13 @@ def name(text: str) -> str:
     return f"{text[:170].replace(chr(0), ' ')}…{digest(text.encode(), 16)}"
 
 
-def write(cursor: Cursor, session: str, change: SessionWrite) -> None:
+def write(database: Database, changes: list[tuple[str, SessionWrite]], cursor: Cursor) -> None:
+    database.hold(cursor, (f"session {name(session)}" for session, _ in changes))
+    for session, change in changes:
+        _write(cursor, session, change)
+
+
+def _write(cursor: Cursor, session: str, change: SessionWrite) -> None:
     place = (name(session), name(change.key))
     if change.action != "append":
         cursor.execute("DELETE FROM session_items WHERE session = ? AND key = ?", place)

@@ -4,7 +4,8 @@ import atexit
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 CHECKPOINT_EVERY = 2000  # commits
 LOCK_WAIT_MS = 2000
+POLL = 0.025  # seconds between looks for news from other processes
+NEWS_SECONDS = 30  # for which a message is kept
 
 
 class Sqlite:
@@ -58,8 +61,6 @@ class Sqlite:
         return sqlite3.connect(self.path or ":memory:", timeout=10, isolation_level=None, check_same_thread=False)
 
     def _use_wal(self) -> None:
-        import time
-
         # Changing the mode ignores the busy timeout, and several processes may open a new store at once.
         for attempt in range(100, -1, -1):
             try:
@@ -119,6 +120,12 @@ class Sqlite:
         except sqlite3.Error as error:
             raise self._translate(error) from error
 
+    def hold(self, cursor: Cursor, names: Iterable[str], *, shared: bool = False) -> None:
+        """There is only ever one writer."""
+
+    def channel(self) -> "Noticeboard | None":
+        return Noticeboard(Sqlite(Path(f"{self.path}-news"), "off")) if self.path else None
+
     def _translate(self, error: sqlite3.Error) -> EngineError:
         if isinstance(error, sqlite3.IntegrityError):
             return ConflictError(str(error))
@@ -170,3 +177,32 @@ class Sqlite:
             if self._sign:
                 self._sign.close()
                 self._sign_file(self._owner).unlink(missing_ok=True)
+
+
+class Noticeboard:
+    """SQLite cannot notify, so messages are posted in a file of their own, and looked for."""
+
+    def __init__(self, database: Sqlite) -> None:
+        self._database, self._name = database, os.urandom(4).hex()
+        table = "CREATE TABLE IF NOT EXISTS news (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, sender TEXT, data)"
+        database.write(lambda cursor: cursor.execute(table))
+        self._seen = database.query("SELECT COALESCE(MAX(id), 0) FROM news")[0][0]
+
+    def send(self, message: bytes) -> None:
+        def post(cursor: Cursor) -> None:
+            now = time.time()
+            cursor.execute("INSERT INTO news VALUES (NULL, ?, ?, ?)", (now, self._name, message))
+            fresh = "SELECT id FROM news WHERE at > ? ORDER BY id LIMIT 1"
+            cursor.execute(f"DELETE FROM news WHERE id < ({fresh})", (now - NEWS_SECONDS,))
+
+        self._database.write(post)
+
+    def receive(self, seconds: float) -> list[bytes]:
+        time.sleep(min(seconds, POLL))
+        sql = "SELECT id, CASE WHEN sender != ? THEN data END FROM news WHERE id > ? ORDER BY id"
+        rows = self._database.query(sql, (self._name, self._seen))
+        self._seen = rows[-1][0] if rows else self._seen
+        return [data for _, data in rows if data]
+
+    def close(self) -> None:
+        self._database.close()

@@ -34,6 +34,7 @@ class Store:
         self.database = database
         self.active = 0
         self.closed = False
+        self.announce: Callable[[str], None] | None = None  # tells other processes of each commit's run
         self._writer = Writer(database, self._saved)
         self._watchers: dict[str, list[Callable[[], None]]] = {}
 
@@ -46,7 +47,7 @@ class Store:
         return await self.quickly(sessions.read, self.database, session, key, last)
 
     async def write_session(self, session: str, write: SessionWrite) -> None:
-        await in_thread(self.database.write, lambda cursor: sessions.write(cursor, session, write))
+        await in_thread(self.database.write, partial(sessions.write, self.database, [(session, write)]))
 
     async def quickly(self, read: Callable[..., T], *args: Any) -> T:
         """Do a small read from async code. A thread would cost more than a local database does."""
@@ -55,7 +56,7 @@ class Store:
     # Following.
 
     def watch(self, run: str, wake: Callable[[], None]) -> Callable[[], None]:
-        """Call `wake`, from any thread, after each commit of `run` in this process. Returns how to stop."""
+        """Call `wake`, from any thread, after each commit of `run` that we hear of. Returns how to stop."""
         self._watchers.setdefault(run, []).append(wake)
 
         def stop() -> None:
@@ -65,9 +66,15 @@ class Store:
 
         return stop
 
-    def _saved(self, commit: Commit) -> None:
-        for wake in self._watchers.get(commit.run.id, ()):
+    def changed(self, run: str) -> None:
+        for wake in self._watchers.get(run, ()):
             wake()
+
+    def _saved(self, commit: Commit) -> None:
+        if self._watchers:
+            self.changed(commit.run.id)
+        if self.announce:
+            self.announce(commit.run.id)
 
     # Reading.
 
@@ -78,7 +85,7 @@ class Store:
         return _decode_info(rows[0][0])
 
     def by_key(self, key: str) -> RunInfo | None:
-        rows = self.database.query("SELECT info FROM runs WHERE key = ?", (key,))
+        rows = self.database.query("SELECT info FROM runs WHERE key = ?", (sessions.name(key),))
         return _decode_info(rows[0][0]) if rows else None
 
     def runs(
@@ -160,10 +167,14 @@ class Store:
             cursor.executemany("DELETE FROM events WHERE run = ?", ids)
             cursor.executemany("DELETE FROM runs WHERE id = ?", ids)
 
+        def delete_unused(cursor: Cursor) -> None:
+            self.database.hold(cursor, ["blobs"])
+            unused = "SELECT session FROM blobs EXCEPT SELECT session FROM runs"
+            cursor.execute(f"DELETE FROM blobs WHERE session IN ({unused})")
+
         for start in range(0, len(old), 500):  # in parts, so that live runs get their turn
             self.database.write(partial(delete, old[start : start + 500]))
-        unused = "DELETE FROM blobs WHERE session NOT IN (SELECT session FROM runs)"
-        self.database.write(lambda cursor: cursor.execute(unused))
+        self.database.write(delete_unused)
         return len(old)
 
     def close(self) -> None:

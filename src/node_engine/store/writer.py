@@ -6,14 +6,13 @@ from collections.abc import Callable
 from functools import partial
 
 from node_engine.core.errors import ConflictError, StoreError
-from node_engine.core.record import Commit
+from node_engine.core.record import Commit, taken_over
 from node_engine.core.threads import in_thread
 from node_engine.core.values import encode
 from node_engine.store import sessions
-from node_engine.store.database import Cursor, Database
+from node_engine.store.database import PATIENCE, Cursor, Database
 
 PACK_FROM = 900  # bytes; a longer row would spill over into a page of its own
-PATIENCE = 10  # seconds to keep trying, before the run stops and is left to be resumed
 
 Done = Callable[[Exception | None], None]
 
@@ -65,15 +64,17 @@ class Writer:
             if info:
                 row = (info.status, sessions.name(info.flow), info.updated, owner, encode(info), info.id)
                 if commit.first == 1:
-                    added.append((*row, sessions.name(session), info.key))
+                    added.append((*row, sessions.name(session), info.key and sessions.name(info.key)))
                 else:
                     changed.append(row)
+        if blobs:
+            self._database.hold(cursor, ["blobs"], shared=True)  # against pruning
+            blobs.sort()  # so that two transactions cannot each wait for a blob of the other's
         for sql, rows in ((_ADD_EVENTS, events), (_ADD_BLOB, blobs), (_ADD_RUN, added), (_SET_RUN, changed)):
             if rows:
                 cursor.executemany(sql, rows)
-        for commit in commits:
-            for write in commit.writes or ():
-                sessions.write(cursor, commit.run.session_id, write)
+        if writes := [(commit.run.session_id, write) for commit in commits for write in commit.writes or ()]:
+            sessions.write(self._database, writes, cursor)
 
     async def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
@@ -113,8 +114,7 @@ class Writer:
                     return [None] * len(commits)
                 if len(commits) > 1:
                     return [self._patiently([commit])[0] for commit in commits]
-                taken = ConflictError(f"Someone else has answered, cancelled or taken over run {commits[0].run.id}.")
-                return [taken if isinstance(error, ConflictError) else error]
+                return [taken_over(commits[0].run.id) if isinstance(error, ConflictError) else error]
             else:
                 return [None] * len(commits)
 
