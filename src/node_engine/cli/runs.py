@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from datetime import datetime
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from node_engine.core.errors import InputError, StoreError
 from node_engine.core.record import RunInfo
 from node_engine.core.values import Values
 from node_engine.files import load_env
+from node_engine.flows.dedicated import dedicated
 from node_engine.runs import answers
 from node_engine.runs.host import Host
 from node_engine.runs.restore import parse_path
@@ -32,13 +34,15 @@ def _open(store: str | Store | None) -> Store:
     return opened
 
 
-def _with_host(store: str | Store | None, act: Callable[[Host], Awaitable[RunInfo]], *, drive: bool = True) -> None:
+def _with_host(
+    store: str | Store | None, run: str, act: Callable[[Host], Awaitable[RunInfo]], *, drive: bool = True
+) -> None:
     """Print the run as `act` leaves it, and exit non-zero if it failed. A terminal can answer its questions."""
 
     async def main() -> RunInfo:
         try:
             info = await act(host)
-            if (runner := host.live.get(info.id)) and sys.stdin.isatty():
+            if drive and (runner := host.live.get(info.id)) and sys.stdin.isatty():
                 await terminal.converse(runner)
             return info
         finally:
@@ -46,7 +50,10 @@ def _with_host(store: str | Store | None, act: Callable[[Host], Awaitable[RunInf
 
     load_env(Path.cwd())
     host = Host(_open(store), make_options({}, origin="cli"))
-    info = asyncio.run(main())
+    began = host.store.info(run)
+    # Python flows get the folder and variables that they had under `flow test`.
+    with dedicated(began.url) if drive and began.kind in ("code", "dag") and began.url else nullcontext():
+        info = asyncio.run(main())
     print_json(view(info, host.store.outputs(info)))
     if drive and info.status in ("failed", "interrupted"):
         sys.exit(1)
@@ -68,7 +75,7 @@ def list_runs(store: str | Store | None, limit: int, output: str) -> None:
 
 
 def show_run(store: str | Store | None, run: str) -> None:
-    _with_host(store, lambda host: host.info(run), drive=False)
+    _with_host(store, run, lambda host: host.info(run), drive=False)
 
 
 def export_run(store: str | Store | None, run: str, file: str | Path | None) -> None:
@@ -103,7 +110,7 @@ def resume(run: str, request: str | None, values: tuple[str, ...], store: str | 
             return await host.resume(run, question.id, given)
         return await host.resume(run, None, None)
 
-    _with_host(store, act)
+    _with_host(store, run, act)
 
 
 @click.command(cls=Command)
@@ -111,7 +118,7 @@ def resume(run: str, request: str | None, values: tuple[str, ...], store: str | 
 @store_option
 def cancel(run: str, store: str | None) -> None:
     """Stop a run for good. What it has done stays in its record."""
-    _with_host(store, lambda host: host.cancel(run))
+    _with_host(store, run, lambda host: host.cancel(run), drive=False)
 
 
 @click.command(cls=Command)
@@ -126,7 +133,7 @@ def fork(run: str, path: str, values: tuple[str, ...], store: str | None) -> Non
     changed: Values = values_from(values, "--values")
     if values and "=" in values[0]:
         changed = {name: terminal.typed(text, {"type": "object"}) for name, text in changed.items()}
-    _with_host(store, lambda host: host.fork(run, parse_path(path), changed))
+    _with_host(store, run, lambda host: host.fork(run, parse_path(path), changed))
 
 
 @click.command(cls=Command)
