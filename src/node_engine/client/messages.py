@@ -8,7 +8,10 @@ from node_engine.core.flow import Outline, Signature
 from node_engine.core.record import Request, Status
 from node_engine.core.values import Json, Values
 
+JSON = "application/json"
+EVENTS = "text/event-stream"
 RUN_HEADER = "X-Run-Id"
+TOKEN = "NODE_ENGINE_TOKEN"
 MAX_PAGE = 1_000
 
 Name = Annotated[str, Meta(min_length=1)]
@@ -42,6 +45,12 @@ class Step(Struct):
     key: str
     name: str
     config: Values = {}
+
+
+class LogLine(Struct):
+    namespace: str
+    level: str
+    message: str
 
 
 class StepStatus(Struct):
@@ -142,6 +151,57 @@ class RunFilter(Struct, forbid_unknown_fields=True):
     session_id: str | None = None
     search: str | None = None
     outputs: bool = True
+
+
+# A run as a tree. Times are milliseconds since 1970, as in events, and `end` is null until then.
+
+
+class CallTree(Struct):
+    """A call to a model, a tool, storage, another flow, or a `@step` or `@trace` function."""
+
+    path: str
+    kind: str
+    name: str
+    start: float
+    end: float | None
+    arguments: Json
+    result: Json
+    error: Values | None
+    usage: dict[str, int] | None
+    calls: list["CallTree"]
+
+
+class NodeTree(Struct):
+    """One execution of a node. Its `path` can be given to /fork."""
+
+    path: str
+    id: str
+    type: str
+    start: float
+    end: float | None
+    inputs: Values
+    outputs: Values | None
+    error: Values | None
+    logs: list[LogLine]
+    calls: list[CallTree]
+    flows: list["FlowTree"]
+
+
+class FlowTree(Struct):
+    path: str
+    name: str
+    start: float
+    end: float | None
+    nodes: list[NodeTree]
+
+
+class RunTree(Struct):
+    """To keep it up to date, follow the run's events from `last_event`."""
+
+    run: Run
+    definition: Json
+    flow: FlowTree
+    last_event: int
 
 
 # Flows.

@@ -8,11 +8,9 @@ from typing import Any
 import msgspec
 
 from node_engine import __version__
-from node_engine.client.messages import Failure
+from node_engine.client.messages import JSON, Failure
 from node_engine.core.values import Values
 from node_engine.service.routing import Endpoint
-
-JSON = "application/json"
 
 
 def describe(endpoints: Iterable[Endpoint]) -> Values:

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from node_engine.client.messages import JSON
 from node_engine.core.errors import InputError
 from node_engine.files import as_type
 from node_engine.service.state import Service
@@ -40,7 +41,7 @@ class Endpoint:
     handler: Callable[..., Awaitable[Any]]
     takes: Any = None  # the body's type, for a handler that reads the body itself
     gives: Any = None  # the reply's type, for a handler that makes its own response
-    media: tuple[str, ...] = ("application/json",)
+    media: tuple[str, ...] = (JSON,)
     headers: tuple[str, ...] = ()  # those of the request that it reads
     public: bool = False  # needs no token
     documented: bool = True
@@ -63,7 +64,8 @@ class Endpoint:
         arguments = dict(call.path_params)
         if kind := self.hints.get("query"):
             try:
-                arguments["query"] = msgspec.convert(dict(call.query_params), kind, strict=False)
+                given = dict(call.query_params) if call.scope["query_string"] else {}
+                arguments["query"] = msgspec.convert(given, kind, strict=False)
             except msgspec.ValidationError as error:
                 raise InputError(f"The query: {str(error).replace('`$.', '`')}.") from None
         if kind := self.hints.get("body"):

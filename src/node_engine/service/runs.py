@@ -7,16 +7,20 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
-from node_engine.client.messages import RUN_HEADER, ForkRun, ResumeRun, Run, RunFilter, StartRun
-from node_engine.core.errors import InputError
+from node_engine.client.messages import EVENTS, RUN_HEADER, ForkRun, ResumeRun, Run, RunFilter, RunTree, StartRun
+from node_engine.core.errors import ConflictError, InputError
+from node_engine.core.flow import Outline
 from node_engine.core.record import RunInfo
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values
+from node_engine.inspect import export_stored
 from node_engine.runs.follow import follow
-from node_engine.runs.restore import parse_path
+from node_engine.runs.restore import parse_path, read_history, stored_flow
+from node_engine.runs.view import view
 from node_engine.service import sse
 from node_engine.service.routing import Call, Routes
 from node_engine.service.state import Service
+from node_engine.service.trees import run_tree
 from node_engine.service.wire import reply, scrubbed
 from node_engine.store import Store
 
@@ -30,15 +34,17 @@ class Position(Struct):
     live: bool = True
 
 
-def _view(info: RunInfo, outputs: Values | None) -> Run:
-    shared: Values = {name: getattr(info, name) for name in Run.__struct_fields__ if name != "outputs"}
-    return Run(outputs=outputs, **shared)
+async def _whole_flow(service: Service, run: str) -> RunInfo:
+    info = await service.host.info(run)
+    if info.origin == "component":
+        raise ConflictError(f"Run {run} is one call of /invoke_component, and cannot go on. Make the call again.")
+    return info
 
 
 async def _show(service: Service, run: str) -> Response:
     """Read back from the store, which holds only what is saved and scrubbed."""
     info, store = await service.host.info(run), service.store
-    return reply(_view(info, await store.quickly(store.outputs, info)), headers={RUN_HEADER: info.id})
+    return reply(view(info, await store.quickly(store.outputs, info)), headers={RUN_HEADER: info.id})
 
 
 @routes.add("POST", "/runs", gives=Run, headers=("Idempotency-Key",))
@@ -67,16 +73,16 @@ async def list_runs(call: Call, query: RunFilter) -> Response:
     """
     store = call.service.store
 
-    def read() -> tuple[list[Run], bool]:
+    def read() -> tuple[list[Values], bool]:
         filters: Values = {name: getattr(query, name) for name in ("before", "status", "flow", "search")}
         found = store.runs(limit=query.limit + 1, session=query.session_id, **filters)
-        page = [_view(info, store.outputs(info) if query.outputs else None) for info in found[: query.limit]]
+        page = [view(info, store.outputs(info) if query.outputs else None) for info in found[: query.limit]]
         return page, len(found) > query.limit
 
     page, more = await in_thread(read)
     if not more:
         return reply(page)
-    following = call.url.include_query_params(before=page[-1].id)
+    following = call.url.include_query_params(before=page[-1]["id"])
     return reply(page, headers={"Link": f'</runs?{following.query}>; rel="next"'})
 
 
@@ -86,7 +92,7 @@ async def get_run(call: Call, run: str) -> Response:
     return await _show(call.service, run)
 
 
-@routes.add("GET", "/runs/{run}/events", media=(sse.MEDIA,), headers=("Last-Event-ID",))
+@routes.add("GET", "/runs/{run}/events", media=(EVENTS,), headers=("Last-Event-ID",))
 async def run_events(call: Call, run: str, query: Position) -> Response:
     """The run's events: the past, then live, until its last.
 
@@ -114,7 +120,8 @@ async def resume_run(call: Call, run: str, body: ResumeRun) -> Response:
     """
     service, served = call.service, call.service.flow
     options: dict[str, Any] = {"headers": call.passed_headers}
-    if served and served.kind == "code" and (await service.host.info(run)).url == served.url:
+    info = await _whole_flow(service, run)
+    if served and served.kind == "code" and info.url == served.url:
         options["flow"] = served  # its `init` is not in the record
     await service.host.resume(run, body.request, body.values, wait=body.wait, **options)
     return await _show(service, run)
@@ -130,13 +137,25 @@ async def cancel_run(call: Call, run: str) -> Response:
 @routes.add("POST", "/runs/{run}/fork", gives=Run)
 async def fork_run(call: Call, run: str, body: ForkRun) -> Response:
     """Start a new run from one node of this one, with changed values. What came before is reused."""
+    await _whole_flow(call.service, run)
     info = await call.service.host.fork(run, parse_path(body.path), body.values, wait=body.wait)
     return await _show(call.service, info.id)
+
+
+@routes.add("GET", "/runs/{run}/tree")
+async def get_tree(call: Call, run: str) -> RunTree:
+    """What the run has done so far: its nodes, with their logs, calls and inner flows."""
+    return await in_thread(run_tree, call.service.store, await call.service.host.info(run))
+
+
+@routes.add("GET", "/runs/{run}/outline")
+async def get_outline(call: Call, run: str) -> Outline:
+    """The nodes and edges of the definition that the run began with."""
+    service = call.service
+    return await in_thread(lambda: stored_flow(*read_history(service.store, run), service.options).outline())
 
 
 @routes.add("GET", "/runs/{run}/export")
 async def export_run(call: Call, run: str) -> Values:
     """The whole run as one document, to inspect or replay elsewhere."""
-    from node_engine.inspect import export_stored
-
     return await in_thread(export_stored, call.service.store, run)

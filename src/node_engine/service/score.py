@@ -3,24 +3,28 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
+from msgspec import Struct
 from starlette.responses import PlainTextResponse, Response
 
-from node_engine.client.messages import RUN_HEADER, Acknowledgement, Failure
+from node_engine.client.messages import EVENTS, JSON, RUN_HEADER, Acknowledgement, Failure
 from node_engine.core import events as ev
 from node_engine.core.errors import EngineError, InputError, LimitError, NotFoundError, PausedError
 from node_engine.core.flow import Flow
 from node_engine.core.journal import ChunkGuard
 from node_engine.core.run import Run
 from node_engine.core.runner import Runner
+from node_engine.core.secrets import SHARED
 from node_engine.core.values import Json, Values
 from node_engine.service import sse
 from node_engine.service.routing import Call, Routes
 from node_engine.service.swagger import describe
 from node_engine.service.wire import Refusal, failure, logger, parse_json, read_body, reply, scrubbed
 
-JSON = "application/json"
-
 routes = Routes()
+
+
+class Session(Struct):
+    session_id: str | None = None
 
 
 def _served(call: Call) -> Flow:
@@ -29,8 +33,8 @@ def _served(call: Call) -> Flow:
     return call.service.flow
 
 
-@routes.add("POST", "/score", takes=Values, gives=Json, media=(JSON, sse.MEDIA))
-async def score(call: Call) -> Response:
+@routes.add("POST", "/score", takes=Values, gives=Json, media=(JSON, EVENTS))
+async def score(call: Call, query: Session) -> Response:
     """Run the served flow on an object of inputs, and answer with its result.
 
     A result with a generator in it is streamed if `Accept` names text/event-stream. /swagger.json has the schemas.
@@ -40,7 +44,8 @@ async def score(call: Call) -> Response:
     inputs = await _inputs(flow, await read_body(call))
     # A board's values answer its first input, and any that its subgraphs ask for.
     given = inputs if flow.converses else None
-    runner = call.service.foreground(flow, "score", headers=headers, streaming=takes_events, inputs=given)
+    options: Values = {"headers": headers, "streaming": takes_events, "inputs": given, "session_id": query.session_id}
+    runner = call.service.foreground(flow, "score", **options)
     if not takes_events:
         await call.service.start(runner, inputs)
     elif response := await _Stream(runner).open(call, inputs):
@@ -67,18 +72,17 @@ async def swagger(call: Call) -> Values:
 @routes.add("POST", "/feedback", takes=Json)
 async def feedback(call: Call) -> Acknowledgement:
     """Write a caller's feedback to the service's log."""
-    logger.info(
-        "Feedback: %s", scrubbed((await read_body(call)).decode(errors="replace"))[:10_000].decode("utf-8", "ignore")
-    )
+    text = SHARED.mask((await read_body(call)).decode(errors="replace"))
+    logger.info("Feedback: %.10000r", text)  # quoted, so that it cannot pose as further lines of the log
     return Acknowledgement("Feedback received.")
 
 
 def _accepted(accept: str | None) -> tuple[bool, bool]:
     """Whether the caller takes JSON, and whether it asks for events."""
     kinds = {part.partition(";")[0].strip() for part in (accept or JSON).lower().split(",")}
-    takes = not kinds.isdisjoint((JSON, "application/*", "*/*")), sse.MEDIA in kinds
+    takes = not kinds.isdisjoint((JSON, "application/*", "*/*")), EVENTS in kinds
     if not any(takes):
-        raise Refusal(406, f"Accept is '{accept}', and the result can be sent as {JSON} or {sse.MEDIA}.")
+        raise Refusal(406, f"Accept is '{accept}', and the result can be sent as {JSON} or {EVENTS}.")
     return takes
 
 

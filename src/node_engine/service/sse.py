@@ -8,7 +8,8 @@ from contextlib import aclosing
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-MEDIA = "text/event-stream"
+from node_engine.client.messages import EVENTS
+
 PING_SECONDS = 15
 PING = b": ping\n\n"
 
@@ -29,7 +30,7 @@ def json_frame(data: bytes, number: int | None = None) -> bytes:
 class EventStream(Response):
     """Sends what `frames` yields, as fast as the client takes it. `on_close` is called however it ends."""
 
-    media_type = MEDIA
+    media_type = EVENTS
 
     def __init__(
         self,
@@ -45,6 +46,9 @@ class EventStream(Response):
         tasks: list[asyncio.Task[None]] = []
         try:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            if scope["method"] == "HEAD":
+                await send({"type": "http.response.body"})
+                return
             tasks += [asyncio.create_task(self._pump(send)), asyncio.create_task(_attend(receive, send))]
             streams.add(tasks[0])
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -7,9 +7,18 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from node_engine.client import messages
-from node_engine.client.messages import RUN_HEADER, Acknowledgement, ComponentResult, Definition, Step, StepStatus
+from node_engine.client.messages import (
+    EVENTS,
+    RUN_HEADER,
+    Acknowledgement,
+    ComponentResult,
+    Definition,
+    Step,
+    StepStatus,
+)
 from node_engine.components.contract import EXIT
 from node_engine.components.registry import registry_at
+from node_engine.core import events as ev
 from node_engine.core.errors import DefinitionError, InputError, suggest
 from node_engine.core.flow import Flow
 from node_engine.core.run import Run, new_id
@@ -56,7 +65,7 @@ async def invoke(call: Call) -> Response:
         flow = call.service.inline(definition)
     except DefinitionError as error:
         return reply(_unstarted(_well_formed(definition), str(error)))
-    run = await _run(call, flow)
+    run = await _run(call, flow, "invoke")
     return reply(_after(run), headers=_headers(run), vault=run.vault)
 
 
@@ -71,8 +80,8 @@ async def invoke_component(call: Call, query: Target) -> Response:
         return reply(ComponentResult(_unstarted(spec, str(error)), EXIT))
     assert isinstance(flow, StepFlow)
     flow.only = query.component_key
-    run = await _run(call, flow)
-    following = run.state.next if run.info.status == "completed" else None if run.info.pending else EXIT
+    run = await _run(call, flow, "component", interactive=False)  # the protocol has no way to pass a question on
+    following = run.state.next if run.info.status == "completed" else EXIT
     return reply(ComponentResult(_after(run), following), headers=_headers(run), vault=run.vault)
 
 
@@ -82,7 +91,7 @@ async def registry(call: Call) -> list[Values]:
     return registry_at(call.service.options.root).listing()
 
 
-@routes.add("GET", "/sse", media=(sse.MEDIA,))
+@routes.add("GET", "/sse", media=(EVENTS,))
 async def session_events(call: Call, query: Follower) -> Response:
     """A session's events from now on, as `event:` and `data:` lines."""
     hub = call.service.hub
@@ -122,10 +131,12 @@ def _components(service: Service, spec: FlowSpec, target: Target) -> Values:
     return given if alias == name else given | {name: known.find(alias).target}
 
 
-async def _run(call: Call, flow: Flow) -> Run:
-    runner = call.service.foreground(flow, "invoke", headers=call.passed_headers)
-    await call.service.start(runner, None)
-    return runner.current
+async def _run(call: Call, flow: Flow, origin: str, **options: Json) -> Run:
+    runner = call.service.foreground(flow, origin, headers=call.passed_headers, **options)
+    info, run = await call.service.start(runner, None), runner.current
+    if info.error and run.on_log:  # whoever follows the session's log learns of the failure too
+        run.on_log(ev.Log(ev.now(), (), flow.name, "error", info.error))
+    return run
 
 
 def _headers(run: Run) -> dict[str, str] | None:
