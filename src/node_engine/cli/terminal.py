@@ -1,6 +1,5 @@
 """Drives a run from a terminal: asks its questions there, and shows its logs."""
 
-import json
 import sys
 
 import click
@@ -10,7 +9,9 @@ from node_engine.core.errors import InputError, PausedError
 from node_engine.core.record import Request
 from node_engine.core.runner import Runner
 from node_engine.core.threads import in_thread
-from node_engine.core.values import Json, Values
+from node_engine.core.values import Values
+from node_engine.runs import answers
+from node_engine.runs.answers import typed as typed
 
 
 def show_logs(runner: Runner) -> None:
@@ -31,15 +32,13 @@ async def converse(runner: Runner) -> None:
             recorded = runner.current.journal is not None
             await (runner.suspend() if recorded else runner.cancel())
             later = f" Answer later with: node-engine run resume {runner.id}" if recorded else ""
-            raise PausedError(f"The flow waits for {', '.join(_names(request)) or 'input'}.{later}") from None
+            raise PausedError(f"The flow waits for {', '.join(answers.fields_of(request)) or 'input'}.{later}") from None
         runner.answer(values, request=request.id)
     await runner.join()
 
 
 def prompt(request: Request) -> Values:
     """One field at a time, until the whole answer fits."""
-    from node_engine.runs import answers
-
     if request.keys is not None:
         return {key: _read(key, hidden=True) for key in request.keys}
     required = request.schema.get("required", ()) if isinstance(request.schema, dict) else ()
@@ -56,25 +55,6 @@ def prompt(request: Request) -> Values:
             return answers.checked(request, values)
         except InputError as error:
             click.echo(error, err=True)
-
-
-def typed(text: str, field: Json) -> Json:
-    """What a person typed, as the type that the field's schema asks for. What does not fit stays text."""
-    kind = field.get("type", "string")
-    if kind == "string" or (isinstance(kind, list) and "string" in kind):
-        return text
-    if kind == "boolean" and text.lower() in ("y", "yes", "true", "n", "no", "false"):
-        return text[0].lower() in "yt"
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
-
-
-def _names(request: Request) -> list[str]:
-    from node_engine.runs.answers import fields_of
-
-    return list(fields_of(request))
 
 
 def _label(name: str, field: Values) -> str:

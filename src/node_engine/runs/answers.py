@@ -1,5 +1,7 @@
 """Checks an answer that comes over HTTP or from the command line. `Runner.run` checks nothing."""
 
+import json
+
 from node_engine.core.errors import ConflictError, InputError
 from node_engine.core.record import Request, RunInfo
 from node_engine.core.values import Json, Values
@@ -37,10 +39,21 @@ def checked(request: Request, values: Values) -> Values:
     return values
 
 
+def typed(text: str, field: Json) -> Json:
+    """What a person typed, as the type that the field's schema asks for. What does not fit stays text."""
+    kind = field.get("type", "string")
+    if kind == "string" or (isinstance(kind, list) and "string" in kind):
+        return text
+    if kind == "boolean" and text.lower() in ("y", "yes", "true", "n", "no", "false"):
+        return text[0].lower() in "yt"
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
 def default_of(field: Values) -> Json:
     """Boards write every default as text, whatever its type."""
-    import json
-
     default = field["default"]
     try:
         return json.loads(default) if isinstance(default, str) and field.get("type", "string") != "string" else default
