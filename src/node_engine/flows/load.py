@@ -40,6 +40,11 @@ def kind_of(definition: Json) -> str | None:
     return None
 
 
+def is_entry(reference: str) -> bool:
+    """Whether it is `module:Name`, and not a path or URL."""
+    return bool(_ENTRY.fullmatch(reference)) and not _URL.match(reference)
+
+
 def build(definition: Json, origin: Origin, options: Options) -> Flow:
     kind, place = kind_of(definition), origin.url or "The definition"
     if not kind:
@@ -71,7 +76,7 @@ def load_at_once(reference: Any, options: Options, holder: Flow | None = None, t
             raise DefinitionError(f"A flow is a path, URL, dict, function or class, not {reference!r:.80}.")
         flow: Flow = _kind("code").from_object(reference, options)
         return flow
-    if isinstance(reference, str) and _ENTRY.fullmatch(reference) and not _URL.match(reference):
+    if isinstance(reference, str) and is_entry(reference):
         url = holder.url if holder and holder.url else Path.cwd().as_uri() + "/"
         return build({"entry": reference}, Origin(url, options.root or str(Path.cwd()), trusted), options)
     url = locate(reference, options, holder)
