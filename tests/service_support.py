@@ -105,9 +105,12 @@ class Server:
         print(self.log)  # pytest shows it when a test fails
         self._log.close()
 
-    def start(self):
+    def launch(self):
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._log, "stderr": self._log}
         self.process = subprocess.Popen(self.command, env=self.env, cwd=self.cwd, **streams)
+
+    def start(self):
+        self.launch()
         wait_until(self._listening, 60)
         return self
 

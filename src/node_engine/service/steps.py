@@ -73,6 +73,8 @@ async def invoke(call: Call) -> Response:
 async def invoke_component(call: Call, query: Target) -> Response:
     """Run one component of a step flow, and say which is next."""
     definition = await parse_json(await read_body(call))
+    if isinstance(definition, dict) and (query.component_name or query.class_name):
+        definition["registry"] = None  # it is the calling service's, and may well point back at this one
     spec, service = _well_formed(definition), call.service
     try:
         flow = service.inline(definition, replace(service.options, components=_components(service, spec, query)))
