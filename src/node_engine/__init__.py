@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from node_engine.core.runner import Runner as Runner
     from node_engine.decorators import step as step
     from node_engine.decorators import trace as trace
+    from node_engine.flows.boards import handler as handler
 
 __version__ = "0.1.0"
 
