@@ -16,7 +16,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
+import pytest
 from support import BIN, free_port, wait_until
+
+# For tests in which the store is beside the point.
+on_sqlite = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 
 
 @dataclass

@@ -8,10 +8,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from service_support import on_sqlite
 from support import steps, wait_until
 
 from node_engine.files import MAX_BYTES
 from node_engine.service.wire import MAX_VALUES
+
+pytestmark = on_sqlite
 
 
 def megabytes(server):

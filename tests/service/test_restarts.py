@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from service_support import on_sqlite
 from support import steps, wait_until
 
 from node_engine.runs.host import MAX_ATTEMPTS
@@ -219,10 +220,10 @@ def test_of_two_answers_to_one_question_one_wins(serve, calls, processes):
         assert calls()[number:] == servers[0].settled(run)["outputs"]["seen"] == [f"from {statuses.index(200)}"]
 
 
-def test_a_lock_on_the_database_delays_a_run_and_nothing_else(serve, tmp_path, calls):
-    server = serve("--store", f"sqlite:///{tmp_path / 'locked.db'}")
+@on_sqlite
+def test_a_lock_on_the_database_delays_a_run_and_nothing_else(server, store_url, calls):
     run = server.run(steps(("open", "gate"), ("b", "mark")), wait=False)
-    with closing(sqlite3.connect(tmp_path / "locked.db", timeout=30)) as other:
+    with closing(sqlite3.connect(store_url.removeprefix("sqlite:///"), timeout=30)) as other:
         other.execute("BEGIN IMMEDIATE")
         Path("open").touch()
         for _ in range(50):
@@ -231,10 +232,11 @@ def test_a_lock_on_the_database_delays_a_run_and_nothing_else(serve, tmp_path, c
     assert server.settled(run)["outputs"]["seen"] == ["b"]
 
 
+@on_sqlite
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the file size of another process")
-def test_with_a_full_disk_nothing_unsaved_is_reported_and_the_run_goes_on_later(serve, tmp_path, calls):
+def test_with_a_full_disk_nothing_unsaved_is_reported_and_the_run_goes_on_later(serve, calls):
     impatient = patched("from node_engine.store import writer; writer.PATIENCE = 0.2")
-    server = serve("--store", f"sqlite:///{tmp_path / 'full.db'}", command=impatient)
+    server = serve(command=impatient)
     with closing(server.send("POST", "/runs", {"flow": steps(("a", "mark"), ("open", "gate"), ("b", "mark"))})) as call:
         wait_until(lambda: "at open" in calls())
         before = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (4096, resource.RLIM_INFINITY))

@@ -5,6 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from service_support import on_sqlite
 from support import steps, wait_until
 
 from node_engine import Inspector
@@ -124,6 +125,7 @@ def test_a_run_as_a_tree_an_outline_and_an_export(server):
     assert [event.node["id"] for event in exported.events] == ["a", "talk"]
 
 
+@on_sqlite
 def test_flows_are_found_in_all_subfolders(server, root):
     (root / "sub dir").mkdir()
     (root / "sub dir" / "chat.yaml").write_text("key: talk\ncontext: {message: ''}\nflow: [{key: a, name: mark}]")

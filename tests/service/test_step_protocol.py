@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from service_support import on_sqlite
 from support import steps, wait_until
 
 FIELDS = {"key", "session_id", "flow", "context", "registry", "status"}
@@ -31,6 +32,7 @@ def test_a_failure_is_a_200_with_the_context_as_it_stood(server):
     assert "Traceback" not in reply.text and "parts.py" not in reply.text
 
 
+@on_sqlite
 def test_a_faulty_definition_is_named_before_any_step_runs(server, calls):
     for definition, words in [
         (b"{", "line 1"),
@@ -72,6 +74,7 @@ def test_one_component_runs_alone_and_its_next_is_resolved(server, calls):
     assert server.post(f"/runs/{run('a').headers['X-Run-Id']}/fork", {"path": [1]}).status == 409
 
 
+@on_sqlite
 def test_one_service_is_a_remote_component_of_another(server, serve, tmp_path):
     config = {"endpoint": server.url, "component_name": "headers", "class_name": "Headers"}
     (front := tmp_path / "front").mkdir()
@@ -81,6 +84,7 @@ def test_one_service_is_a_remote_component_of_another(server, serve, tmp_path):
     assert (context["headers"]["x-tunnel-authorization"], context["done"]) == ("tunnel T", True)
 
 
+@on_sqlite
 def test_edits_to_the_registry_and_its_modules_need_no_restart(server, root):
     assert {"key": "mark", "label": "mark", "description": "", "type": "module"} in server.get("/registry").json
     (root / "flow.json").write_text(json.dumps(steps(("a", "New"))))
@@ -152,6 +156,7 @@ def test_background_flows_are_awaited_at_shutdown(server, calls):
     assert calls() == ["at open", "after"]
 
 
+@on_sqlite
 def test_with_no_store_a_call_works_and_a_question_says_why_it_cannot(serve):
     server = serve("--store", "none")
     reply = server.post("/invoke", steps(("a", "mark")))

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from service_support import on_sqlite
 from support import cli, steps
 
 TOKEN = "a-long-random-token"
@@ -16,16 +17,18 @@ def test_it_listens_beyond_loopback_only_with_a_token(root):
     assert refused.returncode == 1 and "NODE_ENGINE_TOKEN" in refused.stderr
 
 
+@on_sqlite
 def test_a_busy_port_or_a_missing_root_says_what_to_do(server, root):
     assert "Choose another --port" in cli("serve", root, env={"NODE_ENGINE_PORT": str(server.port)}, check=False).stderr
     assert "no-such-folder" in cli("serve", "no-such-folder", "--port", 0, check=False).stderr
 
 
+@on_sqlite
 def test_with_a_token_only_health_is_open_and_flows_never_see_the_token(serve):
     server = serve(env={"NODE_ENGINE_TOKEN": TOKEN})
     right = {"Authorization": f"Bearer {TOKEN}"}
     paths = server.get("/openapi.json", right).json["paths"]
-    for path, method in [(path, method) for path in paths for method in paths[path] if path != "/health"]:
+    for path, method in [(each, method) for each in paths for method in paths[each] if each != "/health"]:
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": TOKEN}):
             assert server.request(method.upper(), path, None, headers).status == 401, path
     assert server.get("/health").status == 200
@@ -33,6 +36,7 @@ def test_with_a_token_only_health_is_open_and_flows_never_see_the_token(serve):
     assert seen["x-user"] == "Ada" and "authorization" not in seen
 
 
+@on_sqlite
 def test_other_web_pages_are_refused_unless_they_are_allowed(serve, calls):
     server = serve("--allow-origin", "http://App.example:3000/", "--server-name", "*.tunnel.example")
 
@@ -58,6 +62,7 @@ def test_other_web_pages_are_refused_unless_they_are_allowed(serve, calls):
         assert server.request("OPTIONS", "/invoke", None, preflight).status == status
 
 
+@on_sqlite
 def test_a_callers_definition_runs_no_code_and_reaches_no_host_or_file(serve, root, tmp_path, calls):
     far = serve()
     server = serve(env={"API_KEY": SECRET})

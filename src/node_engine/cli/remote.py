@@ -10,15 +10,14 @@ from uuid import uuid4
 import click
 import msgspec
 
-from node_engine.cli import terminal
 from node_engine.cli.options import Command, ListOption, pairs, print_json, values_from
 from node_engine.client import AsyncClient, Stream
-from node_engine.client.messages import Definition
-from node_engine.client.streams import Frame
+from node_engine.client.messages import Definition, Frame
 from node_engine.context import LEVELS
 from node_engine.core.errors import DefinitionError, EngineError
 from node_engine.core.values import Json, Values
 from node_engine.files import load_env, read_document
+from node_engine.runs.answers import typed
 
 _url = click.option("--url", help="The service's address. [default: NODE_ENGINE_URL, or http://127.0.0.1:8000]")
 _level = click.option(
@@ -83,7 +82,7 @@ def _typed_like(context: Values, inputs: tuple[str, ...]) -> Values:
     values = values_from(inputs, "--inputs")
     for name, value in values.items() if inputs and "=" in inputs[0] else ():
         if isinstance(value, str) and not isinstance(context.get(name), str | None):
-            values[name] = terminal.typed(value, {"type": "boolean" if type(context[name]) is bool else "object"})
+            values[name] = typed(value, {"type": "boolean" if type(context[name]) is bool else "object"})
     return values
 
 

@@ -13,7 +13,7 @@ import msgspec
 
 from node_engine import net
 from node_engine.client import messages as m
-from node_engine.client.streams import Frame, Stream, frames
+from node_engine.client.streams import Stream, frames
 from node_engine.core import events as ev
 from node_engine.core.errors import EngineError
 from node_engine.core.flow import Outline
@@ -79,7 +79,7 @@ class AsyncClient:
     async def emit(self, session_id: str, event: str, data: str = "", *, connection_id: str | None = None) -> None:
         await self._call("/emit_sse_message", m.Acknowledgement, m.SessionEvent(session_id, event, data, connection_id))
 
-    def watch(self, session_id: str, *, connection_id: str | None = None) -> Stream[Frame]:
+    def watch(self, session_id: str, *, connection_id: str | None = None) -> Stream[m.Frame]:
         """A session's events from now on, until the service stops."""
         return Stream(self._frames("/sse", session_id=session_id, connection_id=connection_id))
 
@@ -206,7 +206,7 @@ class AsyncClient:
         except msgspec.DecodeError as error:
             raise ServiceError(502, f"{self.url} does not answer as Node Engine does: {error}.") from None
 
-    async def _frames(self, path: str, body: object = None, /, **query: Any) -> AsyncGenerator[Frame | None, None]:
+    async def _frames(self, path: str, body: object = None, /, **query: Any) -> AsyncGenerator[m.Frame | None, None]:
         silence = SILENCE if body is None else None  # a flow may think for long before its first chunk
         async with self._open(path, body, {"Accept": m.EVENTS}, query, silence) as response:
             yield None

@@ -38,6 +38,14 @@ class Acknowledgement(Struct):
     status: str
 
 
+class Frame(Struct):
+    """One server-sent event."""
+
+    event: str
+    data: str
+    id: str | None = None
+
+
 # Step flows.
 
 
@@ -114,6 +122,7 @@ class Run(Struct):
     created: float
     updated: float
     usage: dict[str, int]
+    changes: list[tuple[list[int | str], Values]] = []  # what forks changed, and at which nodes
 
 
 class StartRun(Struct, forbid_unknown_fields=True):

@@ -1,19 +1,12 @@
 """Event streams, as a client reads them."""
 
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
+from node_engine.client.messages import Frame
 from node_engine.core.threads import wait_for
 
 T = TypeVar("T")
-
-
-class Frame(NamedTuple):
-    """One server-sent event."""
-
-    event: str
-    data: str
-    id: str | None = None
 
 
 async def frames(pieces: AsyncIterable[bytes]) -> AsyncIterator[Frame]:

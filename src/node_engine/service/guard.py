@@ -57,6 +57,8 @@ class Guard:
         if scheme.lower() == b"bearer" and compare_digest(value.strip(), token.encode()):
             # Flows can read the headers, and this one is not theirs.
             scope["headers"] = [header for header in scope["headers"] if header[0] != b"authorization"]
-        elif not any(pattern.match(scope["path"]) for pattern in self._public):
+        elif any(pattern.match(scope["path"]) for pattern in self._public):
+            scope["lacks_token"] = True  # the pages then ask for it
+        else:
             message = "Send the service's NODE_ENGINE_TOKEN in the header `Authorization: Bearer <token>`."
             raise Refusal(401, message, {"WWW-Authenticate": "Bearer"})

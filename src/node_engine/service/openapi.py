@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from node_engine import __version__
-from node_engine.client.messages import JSON, Failure
+from node_engine.client.messages import EVENTS, JSON, Failure, Frame
 from node_engine.core.values import Values
 from node_engine.service.routing import Endpoint
 
@@ -42,7 +42,7 @@ def _operation(endpoint: Endpoint, schema: Callable[[Any], Values]) -> Values:
     hints = endpoint.hints
     summary, _, description = (getdoc(endpoint.handler) or "").partition("\n\n")
     gives = endpoint.gives or hints["return"]
-    content = {media: {"schema": schema(gives if media == JSON else str)} for media in endpoint.media}
+    content = {media: {"schema": schema({JSON: gives, EVENTS: Frame}.get(media, str))} for media in endpoint.media}
     operation: Values = {
         "operationId": endpoint.handler.__name__,
         "summary": summary,

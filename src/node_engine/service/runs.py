@@ -2,15 +2,14 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from node_engine.client.messages import EVENTS, RUN_HEADER, ForkRun, ResumeRun, Run, RunFilter, RunTree, StartRun
-from node_engine.core.errors import ConflictError, InputError
+from node_engine.core.errors import InputError
 from node_engine.core.flow import Outline
-from node_engine.core.record import RunInfo
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values
 from node_engine.inspect import export_stored
@@ -32,13 +31,6 @@ routes = Routes()
 class Position(Struct):
     after: Annotated[int, Meta(ge=0, lt=10**18)] = 0
     live: bool = True
-
-
-async def _whole_flow(service: Service, run: str) -> RunInfo:
-    info = await service.host.info(run)
-    if info.origin == "component":
-        raise ConflictError(f"Run {run} is one call of /invoke_component, and cannot go on. Make the call again.")
-    return info
 
 
 async def _show(service: Service, run: str) -> Response:
@@ -118,13 +110,8 @@ async def resume_run(call: Call, run: str, body: ResumeRun) -> Response:
 
     409 if that request is no longer pending, and 422 if the values do not fit its schema.
     """
-    service, served = call.service, call.service.flow
-    options: dict[str, Any] = {"headers": call.passed_headers}
-    info = await _whole_flow(service, run)
-    if served and served.kind == "code" and info.url == served.url:
-        options["flow"] = served  # its `init` is not in the record
-    await service.host.resume(run, body.request, body.values, wait=body.wait, **options)
-    return await _show(service, run)
+    await call.service.resume(run, body.request, body.values, wait=body.wait, headers=call.passed_headers)
+    return await _show(call.service, run)
 
 
 @routes.add("POST", "/runs/{run}/cancel", gives=Run)
@@ -137,8 +124,7 @@ async def cancel_run(call: Call, run: str) -> Response:
 @routes.add("POST", "/runs/{run}/fork", gives=Run)
 async def fork_run(call: Call, run: str, body: ForkRun) -> Response:
     """Start a new run from one node of this one, with changed values. What came before is reused."""
-    await _whole_flow(call.service, run)
-    info = await call.service.host.fork(run, parse_path(body.path), body.values, wait=body.wait)
+    info = await call.service.fork(run, parse_path(body.path), body.values, wait=body.wait)
     return await _show(call.service, info.id)
 
 

@@ -7,22 +7,29 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from node_engine.core.events import GraphStart, Path
 from node_engine.core.flow import Flow, Origin
 from node_engine.core.options import Options
 from node_engine.core.record import RunInfo
 from node_engine.core.runner import Runner
 from node_engine.core.threads import in_thread
-from node_engine.core.values import Values
+from node_engine.core.values import Values, decode
 from node_engine.flows.load import build
 from node_engine.runs.host import Host
 from node_engine.runs.relay import News, Relay
 from node_engine.service.catalog import Catalog
 from node_engine.service.hub import Hub
-from node_engine.service.wire import Refusal, logger
+from node_engine.service.wire import Refusal, logger, scrubbed
 from node_engine.store import Store, memory_store
 
 # With no store, nothing could resume a foreground run, so it may not pause. Its values must still be JSON.
 _UNRECORDED = {"record": None, "strict": True, "interactive": False}
+
+
+def _seen_through(info: RunInfo, wait: bool) -> RunInfo:
+    if wait and info.status == "running":
+        raise Refusal(503, f"The service stopped before run {info.id} had ended.")
+    return info
 
 
 class Service:
@@ -47,12 +54,30 @@ class Service:
         return self.host.runner(flow, origin=origin, **(options if self.recorded else options | _UNRECORDED))
 
     async def start(self, runner: Runner, inputs: Values | None, *, wait: bool = True) -> RunInfo:
+        self._require_open()
+        return _seen_through(await self.host.start(runner, inputs, wait=wait), wait)
+
+    async def resume(
+        self, run: str, request: str | None, values: Values | None, *, wait: bool = True, **options: Any
+    ) -> RunInfo:
+        """`options` go to `Host.resume`."""
+        self._require_open()
+        if self.flow and run not in self.host.live and await in_thread(self._began_as, run, self.flow):
+            options["flow"] = self.flow  # which is built already, and has the secrets of its `init`
+        return _seen_through(await self.host.resume(run, request, values, wait=wait, **options), wait)
+
+    async def fork(self, run: str, path: Path, values: Values | None, *, wait: bool = True) -> RunInfo:
+        self._require_open()
+        return _seen_through(await self.host.fork(run, path, values, wait=wait), wait)
+
+    def _require_open(self) -> None:
         if self.stopping:
             raise Refusal(503, "The service is stopping, and starts nothing new. Try again.")
-        info = await self.host.start(runner, inputs, wait=wait)
-        if wait and info.status == "running":
-            raise Refusal(503, f"The service stopped before run {info.id} had ended.")
-        return info
+
+    def _began_as(self, run: str, flow: Flow) -> bool:
+        info = self.store.info(run)
+        graph = next((each.graph for each in self.store.read(info, 1, 1).events if isinstance(each, GraphStart)), None)
+        return info.url == flow.url and graph == decode(scrubbed(flow.definition))
 
     @asynccontextmanager
     async def lifespan(self, app: object) -> AsyncIterator[None]:
