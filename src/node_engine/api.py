@@ -2,18 +2,23 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
+import msgspec
 from msgspec.structs import replace
 
 from node_engine.core.bridge import blocking
 from node_engine.core.errors import InputError, PausedError, suggest
 from node_engine.core.flow import Flow
 from node_engine.core.options import Limits, Options
-from node_engine.core.run import Run
+from node_engine.core.run import HOOKS, Run
 from node_engine.core.runner import Runner
 from node_engine.core.values import Json, Values
 from node_engine.flows.load import load, load_at_once, locate
+
+if TYPE_CHECKING:
+    from node_engine.tracing.spans import Tracing
 
 
 class Settings(TypedDict, total=False):
@@ -38,6 +43,8 @@ _NAMES = frozenset(Settings.__annotations__)
 
 def make_options(settings: Mapping[str, Any], **more: Any) -> Options:
     """`settings` are the user's, and are checked. `more` are fields of `Options`, for hosts."""
+    if (text := os.environ.get("NODE_ENGINE_LIMITS")) and "limits" not in settings:
+        more = {"limits": _limits(text)} | more
     if not settings:
         return Options(load=load, **more)
     for name in settings.keys() - _NAMES:
@@ -54,6 +61,18 @@ def make_options(settings: Mapping[str, Any], **more: Any) -> Options:
 
         given["record"] = open_store(store)
     return Options(load=load, **given)
+
+
+@cache
+def _limits(text: str) -> Limits:
+    given = {
+        name.strip().lower(): value.strip() for name, _, value in (pair.partition("=") for pair in text.split(","))
+    }
+    try:
+        return msgspec.convert(given, Limits, strict=False)
+    except msgspec.ValidationError as error:
+        names = ", ".join(Limits.__struct_fields__)
+        raise InputError(f"NODE_ENGINE_LIMITS: {error}. Write it like steps=500000,depth=80, with: {names}.") from None
 
 
 def load_flow(flow: Any, **settings: Unpack[Settings]) -> Flow:
@@ -98,3 +117,27 @@ async def ainvoke(flow: Any, inputs: Values | None = None, **settings: Unpack[Se
 def invoke(flow: Any, inputs: Values | None = None, **settings: Unpack[Settings]) -> Values:
     """`ainvoke` for code that is not async. It also works inside Jupyter."""
     return blocking(ainvoke(flow, inputs, **settings))
+
+
+@cache
+def _tracing() -> "Tracing | None":
+    """Decided at the first run, so that a `.env` read before it counts."""
+    if not any(name.startswith("OTEL_") for name in os.environ):
+        return None
+    from node_engine.tracing import from_environment
+
+    return from_environment()
+
+
+def _trace(run: Run) -> None:
+    if tracing := _tracing():
+        tracing.attach(run)
+
+
+def flush_spans() -> None:
+    """For a process that will end without running its exit handlers."""
+    if _tracing.cache_info().currsize and (tracing := _tracing()):
+        tracing.flush()
+
+
+HOOKS.append(_trace)

@@ -272,3 +272,19 @@ async def test_a_step_that_leaves_an_open_file_fails_and_the_run_can_be_read(ser
     assert "'oops'" in info.error
     assert "context.a.b[0].c is of type TextIOWrapper" in info.error
     assert (await service.events(info))[-1][1].type == "error"
+
+
+async def test_a_run_that_is_paused_inside_a_called_file_survives_its_edit(service, tmp_path):
+    child, call = tmp_path / "child.json", ("InvokeFlow", {"flow_definition": "child.json"})
+    child.write_bytes(encode(steps(question("a"), ("old", "SetValues", {"append": {"ran": "old"}}))))
+    info = await service.start(steps(("first", *call), ("second", *call), ("third", *call)))
+    info = await service.host.resume(info.id, None, {"a": "1"})
+    child.write_bytes(encode(steps(("new", "SetValues", {"append": {"ran": "new"}}))))
+    assert service.outputs(await service.answer(info, {"a": "2"}))["ran"] == ["old", "old", "new"]
+
+
+async def test_a_file_that_is_not_a_flow_stays_out_of_the_record(service, tmp_path):
+    (tmp_path / "private.json").write_text('{"flow": "the-password"}')
+    info = await service.start(steps(("call", "InvokeFlow", {"flow_definition": "private.json"})))
+    assert info.status == "failed"
+    assert b"the-password" not in encode(await service.events(info))

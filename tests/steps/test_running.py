@@ -6,7 +6,7 @@ import pytest
 from support import collect, of_type, steps
 
 from node_engine import FlowComponent, FlowError, Limits, ainvoke, ask, create_runner, invoke, load_flow, log
-from node_engine.core.errors import DefinitionError, LimitError, PausedError
+from node_engine.core.errors import DefinitionError, EngineError, LimitError, PausedError
 
 
 async def mark(flow, component):
@@ -238,3 +238,23 @@ async def test_a_question_passes_through_except_and_spends_no_retry_or_timeout(i
     assert await runner.run({"answer": "yes"})
     assert (runner.outputs["answer"], tries, runner.error) == ("yes", [1], None)
     assert "swallowed" not in runner.outputs
+
+
+def test_a_large_context_counts_towards_the_step_limit(monkeypatch):
+    monkeypatch.setenv("NODE_ENGINE_LIMITS", "Steps = 1000, depth=5")
+    ran = []
+
+    async def grow(flow, component):
+        ran.append(flow.context["items"].append("x" * 100_000))
+        return "a"
+
+    with pytest.raises(LimitError, match="1,000 steps"):
+        invoke(steps(("a", "grow")), {"items": []}, components={"grow": grow}, store="sqlite:///runs.db")
+    assert 50 < len(ran) < 100
+
+
+@pytest.mark.parametrize("text", ["step=5", "steps=many", "100"])
+def test_bad_limits_are_refused(text, monkeypatch):
+    monkeypatch.setenv("NODE_ENGINE_LIMITS", text)
+    with pytest.raises(EngineError, match=r"NODE_ENGINE_LIMITS.*steps=500000"):
+        invoke(steps())

@@ -18,13 +18,14 @@ _encode = msgspec.json.Encoder(enc_hook=sketch).encode
 class Changes:
     """With `strict`, a changed value is replaced by its JSON form, just as a resumed run would get it."""
 
-    __slots__ = ("_seen", "_strict", "refusal")
+    __slots__ = ("_seen", "_strict", "compared", "refusal")
 
     def __init__(self, context: Values, strict: bool) -> None:
         self._strict = strict
         # For each key: a scalar itself; or encoded bytes, and the length of a list.
         self._seen = {key: value if type(value) in SCALARS else _print_of(value) for key, value in context.items()}
         self.refusal: NotJsonError | None = None
+        self.compared = 0  # bytes
 
     def take(self, context: Values) -> tuple[Values, Values]:
         """The new values, and the keys `appended` to or `removed`. A refused value is undone."""
@@ -57,6 +58,7 @@ class Changes:
         value = context[key]
         kind = type(value)
         new = value if kind in SCALARS else _print_of(value)
+        self.compared += 0 if kind in SCALARS else len(new[0])
         if type(old) is type(new) and old == new and (kind in SCALARS or kind is list or kind is dict):
             return
         if self._strict:

@@ -166,9 +166,17 @@ class Message(Event, frozen=True):
     data: Json
 
 
+class Source(Event, frozen=True):
+    """A flow's file or web page, as the run read it. Only the record has this."""
+
+    path: Path
+    url: str
+    definition: Json = None  # None: as it was the last time
+
+
 AnyEvent = (
     Start | Pause | Resume | GraphStart | GraphEnd | NodeStart | NodeEnd | Skip | Input | Secret | Output
-    | End | Error | CallStart | CallEnd | Answer | Log | Chunk | Preview | Message
+    | End | Error | CallStart | CallEnd | Answer | Log | Chunk | Preview | Message | Source
 )  # fmt: skip
 
 TYPES: dict[str, type[Event]] = {kind.type: kind for kind in AnyEvent.__args__}

@@ -141,6 +141,10 @@ class Flow(ABC):
         """Which of a run's first values may be secrets, to be masked before anything is stored."""
         return ()
 
+    def doubtful_names(self, inputs: Values) -> Iterable[str]:
+        """Which of the others may yet turn out to answer a secret. They are stored only once they are used."""
+        return ()
+
     async def aggregate(self, scope: Scope, lines: Iterable[Json]) -> Values:
         """Metrics of a batch, where `aggregates` is set, from the `Run.kept` of each successful line."""
         return {}

@@ -30,6 +30,8 @@ class History:
         self.nodes: dict[Path, ev.NodeEnd] = {}
         self.calls: dict[Path, ev.CallEnd] = {}
         self.answers: dict[str, ev.Answer] = {}
+        self.sources: dict[Path, ev.Source] = {}  # each is the event that holds the definition
+        self._latest: dict[str, ev.Source] = {}
         self._started: dict[Path, ev.NodeStart] = {}
         self._unmet: dict[Path, dict[Path, ev.CallStart]] = {}  # calls not yet made again, by caller
         self._names: set[tuple[Path, str]] = set()
@@ -60,6 +62,10 @@ class History:
                 self._names.add((event.path[:-1], event.name))
             case ev.CallEnd() if event.kind not in ("trace", "flow") and not event.error:
                 self.calls[event.path] = event
+            case ev.Source():
+                if event.definition is not None:
+                    self._latest[event.url] = event
+                self.sources[event.path] = self._latest[event.url]
             case ev.Answer():
                 self.answers[event.request] = event
             case ev.Output():

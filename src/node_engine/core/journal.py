@@ -69,6 +69,7 @@ class Journal:
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._guard: ChunkGuard | None = None
         self._lingering = False
+        self.sources: dict[str, bytes] = {}  # the last definition recorded for each URL
 
     def add(self, event: Event) -> None:
         if self._guard is None and type(event) is Chunk and self.vault:

@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from node_engine.core.runner import Runner
 
 
-class Limits(Struct, frozen=True):
+class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     steps: int = 100_000  # nodes visited by a run and all its descendants
     depth: int = 40  # flows inside flows
     background: int = 1_000  # background flows started by a run and all its descendants
     concurrency: int = 1_000  # branches or items of one node in progress at once
     value_bytes: int = 64 * 2**20  # one value that a flow builds
+    script_seconds: float = 5  # of CPU, for one JavaScript, JSONata or schema check of a board
+    script_bytes: int = 256 * 2**20  # of memory, for one JavaScript
 
 
 class Options(Struct, frozen=True, kw_only=True):

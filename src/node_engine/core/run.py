@@ -140,7 +140,10 @@ class Run:
         given = options.inputs
         if history and resumed:
             await self.commit()  # whatever woke the run, which also claims it
-            start = await self.questions.refill(history.start, scope)
+            start = history.start
+            if flow.converses and history.answers and not start.options:
+                start = ev.Start(0)  # its first values are spent, so a secret among them need not be asked for
+            start = await self.questions.refill(start, scope)
             values, given = start.inputs, (start.options or {}).get("inputs")
         else:
             info.flow, info.kind, info.url, info.root = flow.name, flow.kind, flow.url, flow.root
@@ -149,8 +152,7 @@ class Run:
                 for name in flow.secret_names(source) if source else ():
                     self.vault.add(name, (source or {}).get(name))
             if self.watched:
-                kept = {name: v for name, v in (("inputs", given), ("start", options.start)) if v}
-                self.emit(ev.Start(now(), values, sketch(kept) or None))
+                self._emit_start(flow, values, given)
                 self.emit(ev.GraphStart(now(), (), flow.definition, flow.kind))
                 await self.commit()
         if not flow.converses:
@@ -158,6 +160,19 @@ class Run:
         if not (history and history.answers):
             self.questions.first = values
         return scope, given or {}
+
+    def _emit_start(self, flow: Flow, values: Values | None, given: Values | None) -> None:
+        def start(values: Values | None, given: Values | None) -> ev.Start:
+            kept = {name: v for name, v in (("inputs", given), ("start", self.options.start)) if v}
+            return ev.Start(now(), values, sketch(kept) if kept else None)
+
+        if self.journal and flow.converses:  # half an answer would mislead a resumed run, which can ask instead
+            safe = (None if each and any(flow.doubtful_names(each)) else each for each in (values, given))
+            self.journal.add(start(*safe))
+            if self.listeners:
+                self.listeners.emit(start(values, given))
+        else:
+            self.emit(start(values, given))
 
     async def _finish(self, status: Status, error: BaseException | None) -> None:
         if self.stopping and status != self.stopping:

@@ -267,7 +267,8 @@ class Scope(Struct, eq=False):
         if run.budget.steps < 0:
             raise LimitError(
                 f"The run passed its limit of {run.options.limits.steps:,} steps "
-                f"in '{self.frame.flow.name}'. Give the loop an exit, or raise the `steps` limit."
+                f"in '{self.frame.flow.name}'. A step with a large context counts as several. "
+                "Give the loop an exit, or raise the limit with NODE_ENGINE_LIMITS=steps=N."
             )
         if perf_counter() > run.turn_ends:
             await run.take_turns()

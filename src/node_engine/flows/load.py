@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from node_engine.core.errors import DefinitionError, TrustError, suggest
 from node_engine.core.flow import Flow, Origin
 from node_engine.core.options import Options
+from node_engine.core.sources import Reading
 from node_engine.core.values import Json
 
 # Each has `load(definition, origin, options) -> Flow`, and is imported only when it is needed.
@@ -95,8 +96,11 @@ async def load(reference: Any, options: Options, holder: Flow | None = None, tru
     if isinstance(found, Flow):
         return found
     url = urldefrag(found).url
-    definition = await _fetch(url, options, holder, trusted)
-    return _part(build(definition, Origin(url, options.root, url.startswith("file:")), options), found)
+    reading = Reading(url, holder is not None)
+    definition = reading.past or await _fetch(url, options, holder, trusted)
+    flow = build(definition, Origin(url, options.root, url.startswith("file:")), options)
+    reading.keep(definition)
+    return _part(flow, found)
 
 
 def locate(reference: "str | os.PathLike[str]", options: Options, holder: Flow | None = None) -> str:
@@ -132,7 +136,11 @@ def _load_file(path: Path, options: Options, holder: Flow | None) -> Flow:
         path = found
     near = (folder for folder in path.parents[:2] if (folder / "registry.json").is_file())
     root = options.root or next(near, None) or (holder and holder.root) or path.parent
-    return build(read_definition(path), Origin(path.as_uri(), str(root), True), options)
+    reading = Reading(path.as_uri(), holder is not None)
+    definition = reading.past or read_definition(path)
+    flow = build(definition, Origin(reading.url, str(root), True), options)
+    reading.keep(definition)
+    return flow
 
 
 def _part(flow: Flow, url: str) -> Flow:

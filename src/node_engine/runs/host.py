@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -62,16 +62,27 @@ class Host:
         return await self.settled(first.id) if wait else first
 
     async def resume(
-        self, run: str, request: str | None, values: Values | None, *, wait: bool = True, **options: Any
+        self,
+        run: str,
+        request: str | None,
+        values: Values | None,
+        *,
+        wait: bool = True,
+        on_open: Callable[[Runner], None] | None = None,
+        **options: Any,
     ) -> RunInfo:
         """Answer a question. An interrupted run is continued, and needs no answer."""
         if run not in self.live and (request or values):
             await self._until_free(run, request)
         runner = await self.open(run, **options)
-        info = runner.current.info
+        info, question = runner.current.info, None
         if runner.current.task or info.status == "paused" or request or values:
             question = answers.choose(info, request)
-            runner.answer(answers.checked(question, values or {}), request=question.id)
+            values = answers.checked(question, values or {})
+        if on_open:
+            on_open(runner)
+        if question:
+            runner.answer(values, request=question.id)
         else:
             runner.start(reason="Resumed on request.")
         return await self._drive(runner, wait)

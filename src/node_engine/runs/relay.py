@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 import msgspec
@@ -12,7 +13,8 @@ from node_engine.core.errors import StoreError
 from node_engine.store.database import Channel
 
 GATHER = 0.01  # seconds for which news is gathered into one message
-MAX_UNSENT = 128 * 2**20  # characters of session events, while the store is away
+MESSAGE = 2**18  # characters, after which further events wait for the next message
+MAX_UNSENT = 32 * 2**20  # characters of session events, while the store is away
 
 SessionEvent = tuple[str, str, str, str | None]  # the session, the event, its data, and the one connection it is for
 
@@ -23,12 +25,17 @@ class News(Struct, array_like=True):
     gap: bool = False  # some were lost
 
 
+def _size(event: SessionEvent) -> int:
+    return len(event[2]) + 200
+
+
 class Relay:
     """Nothing waits for it, and nothing that is stored depends on it."""
 
     def __init__(self, channel: Channel, hear: Callable[[News], None]) -> None:
         self._channel, self._hear, self._loop = channel, hear, asyncio.get_running_loop()
         self._news, self._size = News(), 0
+        self._events: deque[SessionEvent] = deque()
         self._lock, self._waiting = threading.Lock(), threading.Event()
         self._open = True
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._send, self._receive)]
@@ -43,11 +50,11 @@ class Relay:
 
     def publish(self, event: SessionEvent) -> None:
         with self._lock:
-            self._size += len(event[2]) + 100
             if self._size > MAX_UNSENT:
                 self._news.gap = True
             else:
-                self._news.events.append(event)
+                self._size += _size(event)
+                self._events.append(event)
         if not self._waiting.is_set():
             self._waiting.set()
 
@@ -61,12 +68,16 @@ class Relay:
             self._channel.close()
 
     def _send(self) -> None:
-        while self._open:
-            self._waiting.wait()
-            time.sleep(GATHER)
+        while self._open or self._events:
+            if self._size < MESSAGE:
+                self._waiting.wait(0 if self._events else None)
+                time.sleep(GATHER)
             self._waiting.clear()
             with self._lock:
-                news, self._news, self._size = self._news, News(), 0
+                news, self._news, left = self._news, News(), self._size - MESSAGE
+                while self._events and self._size > left:
+                    news.events.append(self._events.popleft())
+                    self._size -= _size(news.events[-1])
             while True:
                 try:
                     self._channel.send(msgspec.msgpack.encode(news))

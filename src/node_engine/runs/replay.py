@@ -83,7 +83,7 @@ class _Recording(History):
 
     def __init__(self, export: Export) -> None:
         super().__init__(export.events, export.references)
-        self.count = 0  # the run starts afresh
+        self.count, self.sources = 0, {}  # the run starts afresh, on today's files
         self.secrets = {name: f"stand-in-for-{name}" for name in export.secret_names()}
         self.mask: Any = None
         self.requests: dict[str, list[ev.CallStart | ev.Input]] = {}

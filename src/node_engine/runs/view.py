@@ -5,7 +5,7 @@ import msgspec
 from node_engine.core.record import RunInfo
 from node_engine.core.values import Values
 
-_SHOWN = "id status flow kind session_id origin parent created updated pending error usage"
+_SHOWN = "id status flow kind session_id origin parent created updated pending error usage changes"
 
 
 def view(info: RunInfo, outputs: Values | None = None) -> Values:

@@ -53,9 +53,9 @@ def serve(
     workers: int = 1,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C. `flow`, built with `init`, answers at /score; `open_path` opens in a browser."""
-    options = make_options({"root": root, "allowed_hosts": tuple(allowed_hosts), "allow_code": allow_code})
     load_env(Path.cwd())
     load_env(Path(root))
+    options = make_options({"root": root, "allowed_hosts": tuple(allowed_hosts), "allow_code": allow_code})
     origins = [origin.lower().rstrip("/") for origin in allowed_origins]
     access = Access(os.environ.get(TOKEN, "").strip() or None, (host, *server_names), origins)
     address, store = _resolve(host, port, access), default_url(store)

@@ -43,7 +43,7 @@ class Database(Protocol):
         """Call `work` in one transaction. Without `wait`, raise `BusyError` rather than block."""
 
     def write_one(self, sql: str, parameters: Sequence[Any]) -> None:
-        """One statement that does not wait, as cheaply as it can be done."""
+        """One statement, as cheaply as it can be done. It raises `BusyError` rather than wait for a turn."""
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 

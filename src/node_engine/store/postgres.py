@@ -66,16 +66,13 @@ class Postgres:
         def transact(connection: Connection) -> T:
             connection.execute("BEGIN")
             result = work(_Cursor(connection))
-            try:
-                connection.execute("COMMIT")
-            except psycopg.OperationalError as error:  # it may have gone through, so only the caller can retry
-                raise _translate(error) from error
+            _commit(connection, b"COMMIT")
             return result
 
         return self._use(transact)
 
     def write_one(self, sql: str, parameters: Sequence[Any]) -> None:
-        self.write(lambda cursor: cursor.execute(sql, parameters))
+        self._use(lambda connection: _commit(connection, _spelled(sql), parameters))
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return self._use(lambda connection: list(_Cursor(connection).execute(sql, parameters).fetchall()))
@@ -147,6 +144,13 @@ class _Cursor:
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any:
         listed = list(rows)
         return self.execute(sql, listed[0]) if len(listed) == 1 else self._cursor.executemany(_spelled(sql), listed)
+
+
+def _commit(connection: Connection, sql: bytes, parameters: Sequence[Any] | None = None) -> None:
+    try:
+        connection.execute(sql, parameters)
+    except psycopg.OperationalError as error:  # it may have gone through, so only the caller can retry
+        raise _translate(error) from error
 
 
 @lru_cache(500)

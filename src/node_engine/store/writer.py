@@ -31,10 +31,7 @@ class Writer:
     def commit(self, commit: Commit, done: Done, alone: bool) -> None:
         if alone and self._database.local and not self._queues:
             try:
-                if commit.info or commit.writes or commit.references or len(commit.events) >= PACK_FROM:
-                    self._database.write(partial(self.save, [commit]), wait=False)
-                else:
-                    self._database.write_one(_ADD_EVENTS, (commit.run.id, commit.first, 0, commit.events, None))
+                self._write([commit], wait=False)
             except (StoreError, ConflictError):
                 pass  # the patient way, below, finds out what is wrong
             else:
@@ -48,6 +45,13 @@ class Writer:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
         self._queues[loop].append((commit, done))
+
+    def _write(self, commits: list[Commit], wait: bool) -> None:
+        commit = commits[0]
+        if len(commits) > 1 or commit.info or commit.writes or commit.references or len(commit.events) >= PACK_FROM:
+            self._database.write(partial(self.save, commits), wait=wait)
+        else:
+            self._database.write_one(_ADD_EVENTS, (commit.run.id, commit.first, 0, commit.events, None))
 
     def save(self, commits: list[Commit], cursor: Cursor) -> None:
         events, blobs, added, changed = [], [], [], []
@@ -92,7 +96,7 @@ class Writer:
     def _at_once(self, commits: list[Commit]) -> bool:
         try:
             if self._database.local:
-                self._database.write(partial(self.save, commits), wait=False)
+                self._write(commits, wait=False)
         except Exception:
             return False
         return self._database.local
@@ -102,7 +106,7 @@ class Writer:
         deadline, pause, unsure = time.monotonic() + PATIENCE, 0.005, False
         while True:
             try:
-                self._database.write(partial(self.save, commits))
+                self._write(commits, wait=True)
             except StoreError as error:
                 if time.monotonic() > deadline:
                     stopped = f"{error} The run has stopped at its last saved step, and can be resumed."

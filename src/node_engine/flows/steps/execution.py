@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from node_engine.flows.steps.flow import StepFlow
 
 MAX_LOG = 10_000  # lines in `status.log`; the run's record has them all
+STEP_BYTES = 2**18  # of lists and dicts in the context, for which a step counts once more
 
 
 class Execution:
@@ -108,6 +109,9 @@ class Execution:
 
     def _note_changes(self, outcome: Outcome, changes: Changes) -> None:
         outcome.outputs, effects = changes.take(self.definition.context)
+        if changes.compared:  # or else a loop that appends without end would take hours to reach the limit
+            self.scope.run.budget.steps -= changes.compared // (STEP_BYTES if self.scope.trusted else STEP_BYTES // 8)
+            changes.compared = 0
         if changes.refusal:
             if not outcome.error:
                 self._fail(outcome, changes.refusal)
