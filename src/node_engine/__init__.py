@@ -28,6 +28,14 @@ if TYPE_CHECKING:
     from node_engine.decorators import step as step
     from node_engine.decorators import trace as trace
     from node_engine.flows.boards import handler as handler
+    from node_engine.models import ModelError as ModelError
+    from node_engine.models import chat as chat
+    from node_engine.models import embed as embed
+    from node_engine.models.agents import agent as agent
+    from node_engine.models.mcp_tools import McpServer as McpServer
+    from node_engine.models.prompty import AsyncPrompty as AsyncPrompty
+    from node_engine.models.prompty import Prompty as Prompty
+    from node_engine.models.tools import Tool as Tool
 
 __version__ = "0.1.0"
 
@@ -42,7 +50,10 @@ _HOMES = {
         "client": "AsyncClient Client",
         "flows.boards": "handler",
         "inspect": "Inspector",
-        "models": "chat embed",
+        "models": "ModelError chat embed",
+        "models.agents": "agent",
+        "models.mcp_tools": "McpServer",
+        "models.tools": "Tool",
         "trying": "try_component",
         "runs.replay": "replay",
         "runs.restore": "open_run",

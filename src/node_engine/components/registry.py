@@ -1,4 +1,4 @@
-"""Finds a component by name: in what the caller passed, the root's `registry.json`, or the standard set."""
+"""Finds a component by name: in what the caller passed, the root's `registry.json`, the standard set or a package."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ from node_engine.core.errors import DefinitionError, TrustError, suggest
 from node_engine.core.options import Options
 from node_engine.core.values import Json, Values
 from node_engine.importing import Folder, attribute, stamp
+from node_engine.plugins import installed, load_installed, packages_of
 
 FILE = "registry.json"
+GROUP = "node_engine.components"  # of entry points
 
 # By the module that holds them, which is imported only when one of them is used.
 STANDARD = {
@@ -26,6 +28,9 @@ STANDARD = {
     for module, names in {
         "control": "SetValues Branch NextComponent Repeat EvaluateContinue AskUser",
         "nesting": "InvokeFlow Parallel BackgroundProcess",
+        "cognition": "IntentExtraction GenerateResponse GenerateWhiteboard DebugAgentResponse",
+        "memory": "ExtractMemories ExtractEmbeddings ProcessMemories",
+        "agent": "Agent",
         "session": "StoreContent RetrieveContent EmitEvents",
     }.items()
     for name in names.split()
@@ -114,14 +119,18 @@ class Registry:
             return self.fallback.find(name)
         if name in STANDARD:
             return self._found.setdefault(name, Implementation(name, getattr(import_module(STANDARD[name]), name)))
+        if offered := installed(GROUP).get(name):
+            return self._found.setdefault(name, Implementation(name, load_installed(offered)))
         hint = suggest(name, [*self.names(), *(given or ())])
         raise DefinitionError(f"There is no component '{name}'.{hint or f' Add it to {FILE} in the root folder.'}")
 
     def has(self, name: str) -> bool:
-        return name in self.entries or (self.fallback.has(name) if self.fallback else name in STANDARD)
+        if name in self.entries:
+            return True
+        return self.fallback.has(name) if self.fallback else name in STANDARD or name in installed(GROUP)
 
     def names(self) -> list[str]:
-        return sorted({*self.entries, *(self.fallback.names() if self.fallback else STANDARD)})
+        return sorted({*self.entries, *(self.fallback.names() if self.fallback else STANDARD), *installed(GROUP)})
 
     def listing(self) -> list[Values]:
         """What `GET /registry` shows. No module of the user's is imported for it."""
@@ -134,7 +143,9 @@ class Registry:
                     "description": entry.description,
                     "type": entry.type,
                 }
-            return {"key": key, "label": key, "description": self.find(key).description, "type": "module"}
+            offered = None if key in STANDARD else installed(GROUP).get(key)
+            description = f"From the package {packages_of(offered)}." if offered else self.find(key).description
+            return {"key": key, "label": key, "description": description, "type": "module"}
 
         return [row(key) for key in self.names()]
 

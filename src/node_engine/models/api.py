@@ -44,8 +44,7 @@ def chat(
             raise InputError("stream=True gives pieces of text, so it cannot go with `schema` or `tools`.")
         pieces = ModelCall(STREAMED | body, connection)
         return pieces.pieces() if running_loop() else pieces.pieces_blocking()
-    scope = current.get()
-    shown = stream is None and not shape and scope is not None and scope.run.watched and scope.run.options.streaming
+    shown = stream is None and not shape and is_read()
     call = ModelCall(STREAMED | body if shown else body, connection)
 
     async def answer() -> Any:
@@ -59,22 +58,32 @@ def chat(
 
 def embed(texts: str | Sequence[str], *, connection: Target = None, **parameters: Any) -> Any:
     """The vector of one text, or a list with a vector for each of several."""
-    items = [texts] if isinstance(texts, str) else list(texts)
-    for index, item in enumerate(items):
-        if not isinstance(item, str) or not item:
-            raise InputError(f"Only text that is not empty can be embedded, and item {index} is {item!r:.80}.")
 
     async def vectors() -> Any:
-        found: list[list[float]] = []
-        for start in range(0, len(items), EMBED_BATCH):
-            part = items[start : start + EMBED_BATCH]
-            rows = (await ModelCall({"input": part} | parameters, connection, "embeddings").reply())["data"]
-            if len(rows) != len(part):
-                raise ModelError(f"The model gave {len(rows)} vectors for {len(part)} texts.")
-            found += [row["embedding"] for row in sorted(rows, key=lambda row: row.get("index", 0))]
+        found = await vectors_of([texts] if isinstance(texts, str) else list(texts), connection, parameters)
         return found[0] if isinstance(texts, str) else found
 
     return either(vectors())
+
+
+async def vectors_of(texts: list[str], target: Target, parameters: Values) -> list[list[float]]:
+    for index, text in enumerate(texts):
+        if not isinstance(text, str) or not text:
+            raise InputError(f"Only text that is not empty can be embedded, and item {index} is {text!r:.80}.")
+    found: list[list[float]] = []
+    for start in range(0, len(texts), EMBED_BATCH):
+        part = texts[start : start + EMBED_BATCH]
+        rows = (await ModelCall(parameters | {"input": part}, target, "embeddings").reply())["data"]
+        if len(rows) != len(part):
+            raise ModelError(f"The model gave {len(rows)} vectors for {len(part)} texts.")
+        found += [row["embedding"] for row in sorted(rows, key=lambda row: row.get("index", 0))]
+    return found
+
+
+def is_read() -> bool:
+    """Whether anyone may be reading this run's chunks, so that a stream is worth its cost."""
+    scope = current.get()
+    return scope is not None and scope.run.watched and scope.run.options.streaming
 
 
 def as_messages(messages: str | Sequence[Values], system: str | None = None) -> list[Values]:

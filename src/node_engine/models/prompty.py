@@ -160,7 +160,7 @@ def _without_nulls(section: Json) -> Json:
 
 
 def _merged(written: Values, given: Mapping[str, Any]) -> Values:
-    merged = written | _without_nulls(dict(given))
+    merged: Values = written | _without_nulls(dict(given))
     ours, theirs = written.get("configuration"), given.get("configuration")
     if isinstance(theirs, ModelConfiguration):
         theirs = settings_of(theirs)

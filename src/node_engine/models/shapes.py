@@ -9,9 +9,14 @@ from node_engine.core.errors import DefinitionError
 from node_engine.core.values import Json, Values
 from node_engine.models.endpoints import ModelError
 from node_engine.models.replies import message_of
+from node_engine.models.transport import OUR_FORMAT
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _WRAPPER = "value"
+_STRICT_KEYWORDS = {
+    *("type", "title", "description", "enum", "anyOf", "$ref", "$defs"),
+    *("properties", "required", "additionalProperties", "items"),
+}
 
 
 class Shape:
@@ -43,7 +48,7 @@ class Shape:
             inner = {key: value for key, value in schema.items() if key != "$defs"}
             wrapper = {"type": "object", "properties": {_WRAPPER: inner}, "required": [_WRAPPER]}
             schema = wrapper | {"additionalProperties": False} | {key: schema[key] for key in schema.keys() - inner}
-        return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": _strict(schema)}}
+        return {"type": "json_schema", "json_schema": {"name": OUR_FORMAT, "schema": schema, "strict": _strict(schema)}}
 
     def read(self, reply: Values) -> Any:
         value = json_of(reply)
@@ -102,14 +107,16 @@ def _closed(schema: Values) -> Values:
     while todo:
         todo += _parts(part := todo.pop())
         part.pop("default", None)
+        if all(isinstance(choice, str) for choice in part.get("enum", [None])):
+            part["type"] = "string"
         if "properties" in part:
             part |= {"required": list(part["properties"]), "additionalProperties": False}
     return dict(copy)
 
 
 def _strict(schema: Values) -> bool:
-    """Whether OpenAI's strict mode takes it."""
-    if schema.keys() & {"allOf", "oneOf", "not", "if", "prefixItems", "uniqueItems", "patternProperties", "default"}:
+    """Whether the strict mode of both OpenAI and Azure takes it."""
+    if not schema.keys() <= _STRICT_KEYWORDS:
         return False
     if schema.get("type") == "object" and not (
         schema.get("additionalProperties") is False
@@ -118,4 +125,4 @@ def _strict(schema: Values) -> bool:
         return False
     if schema.get("type") == "array" and "items" not in schema:
         return False
-    return bool(schema.keys() & {"type", "$ref", "anyOf", "enum"}) and all(map(_strict, _parts(schema)))
+    return bool(schema.keys() & {"type", "$ref", "anyOf"}) and all(map(_strict, _parts(schema)))

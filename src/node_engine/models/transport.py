@@ -27,6 +27,7 @@ DOUBTFUL = Policy(3, 0.25, 1)  # 422, a connection that could not be made, and a
 BATCH_RETRIES = 100  # when rate limited: its other workers, which we cannot see, may be taking every turn
 MAX_WAIT = 600  # seconds; a server that asks for more is out of quota for the day
 MAX_PATIENCE = 3600  # seconds of waiting for one call
+OUR_FORMAT = "structured_answer"  # names a response format that we made, and so may do without
 
 _answered: Counter[str] = Counter()  # calls that succeeded, by address
 
@@ -63,8 +64,8 @@ async def send(endpoint: Endpoint, api: Api, body: Values, on_text: Callable[[st
         except _RefusedError as error:
             if error.status == 401 and not endpoint.key:
                 raise KeyNeededError(str(error)) from None
-            if error.status in (400, 422) and "stream_options" in error.text and body.pop("stream_options", None):
-                continue  # older versions of Azure's API, and some local servers
+            if error.status in (400, 422) and _simplify(body, error.text):
+                continue
             failure, policy, asked = str(error), _policy(error), _retry_after(error.headers)
         except net.NetworkError as error:
             failure, policy, asked = str(error), None if spoke else _network_policy(error), None
@@ -98,6 +99,21 @@ async def _attempt(endpoint: Endpoint, api: Api, body: Values, on_text: Callable
     if response.status != 200 or not fits or ("data" if api == "embeddings" else "choices") not in reply:
         raise _RefusedError(endpoint, response.status, response.headers, reply)
     return dict(reply)
+
+
+def _simplify(body: Values, complaint: str) -> bool:
+    """Take out what we added and this server lacks, as older versions of Azure's API do. False if there is none."""
+    if "stream_options" in complaint and body.pop("stream_options", None):
+        return True
+    wanted = body.get("response_format")
+    shape = wanted.get("json_schema") if isinstance(wanted, dict) else None
+    if "response_format" not in complaint or not isinstance(shape, dict) or shape.get("name") != OUR_FORMAT:
+        return False
+    # The answer is checked against the schema either way.
+    request = f"Answer with nothing but JSON that fits this schema: {encode(shape.get('schema')).decode()}"
+    body["messages"] = [{"role": "system", "content": request}, *body["messages"]]
+    del body["response_format"]
+    return True
 
 
 def _policy(error: _RefusedError) -> Policy | None:
