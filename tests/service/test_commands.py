@@ -142,3 +142,22 @@ def test_with_a_model_a_failure_is_explained(model, examples):
         invoke_flow(failing(), "--session_id", "s", "--stream_log")
         wait_until(lambda: "[explanation] " in watched() or "not be explained" in watched(), 150)
         assert len(watched().partition("[explanation] ")[2].split()) > 3, watched()
+
+
+@pytest.mark.timeout(400)
+def test_with_a_model_two_turns_have_streamed_logs_and_stored_memories(model, examples):
+    command = (
+        CHAT.replace("continuation-chat", "cognition"),
+        "--session_id",
+        "s",
+        "--log_level",
+        "debug",
+        "--stream_log",
+    )
+    with started():
+        turns = [invoke_flow(*command), invoke_flow(*command, "--inputs", "message=What is my name?")]
+    assert [(turn.returncode, "[debug] " in turn.stderr) for turn in turns] == [(0, True)] * 2, turns
+    first, second = (json.loads(turn.stdout)["context"] for turn in turns)
+    assert [message["sender"] for message in second["messages"]] == ["user", "Sage"] * 2
+    assert "Ada" in second["response"]["content"]
+    assert first["memories"] and second["memories"][: len(first["memories"])] == first["memories"]
