@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from node_engine.decorators import step as step
     from node_engine.decorators import trace as trace
     from node_engine.flows.boards import handler as handler
+    from node_engine.flows.common.metrics import log_metric as log_metric
+    from node_engine.flows.common.tools import tool as tool
     from node_engine.models import ModelError as ModelError
     from node_engine.models import chat as chat
     from node_engine.models import embed as embed
@@ -49,6 +51,8 @@ _HOMES = {
         "batch": "Batches",
         "client": "AsyncClient Client",
         "flows.boards": "handler",
+        "flows.common.metrics": "log_metric",
+        "flows.common.tools": "tool",
         "inspect": "Inspector",
         "models": "ModelError chat embed",
         "models.agents": "agent",

@@ -1,12 +1,17 @@
 """Drives a run from a terminal: asks its questions there, and shows its logs."""
 
+import json
 import sys
+from pathlib import Path
 
 import click
 
 from node_engine.core import events as ev
-from node_engine.core.errors import InputError, PausedError
+from node_engine.core.errors import EngineError, InputError, PausedError
+from node_engine.core.flow import Flow
+from node_engine.core.options import Options
 from node_engine.core.record import Request
+from node_engine.core.run import Run
 from node_engine.core.runner import Runner
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values
@@ -14,12 +19,46 @@ from node_engine.runs import answers
 from node_engine.runs.answers import typed as typed
 
 
-def show_logs(runner: Runner) -> None:
-    def show(line: ev.Log) -> None:
-        if line.level != "debug":
-            click.echo(f"[{line.level}] {line.namespace}: {runner.current.vault.mask(line.message)}", err=True)
+async def run_once(flow: Flow, inputs: Values | None, options: Options, verbose: bool) -> Run:
+    await flow.prepare()
+    runner = Runner(flow, options)
+    await drive(runner, inputs, verbose)
+    return runner.current
 
-    runner.add_event_listener("log", show)
+
+async def drive(runner: Runner, inputs: Values | None, verbose: bool) -> None:
+    """Run to the end. Logs are shown, and so is an output that a question follows, as in a board that loops."""
+    unshown: list[Values] = []
+
+    def show(event: ev.Event) -> None:
+        mask = runner.current.vault.mask
+        if isinstance(event, ev.Log) and (verbose or event.level != "debug"):
+            click.echo(f"[{event.level}] {event.namespace}: {mask(event.message)}", err=True)
+        elif isinstance(event, ev.Output):
+            unshown.append(event.outputs)
+        while unshown and isinstance(event, ev.Pause):
+            click.echo(json.dumps(mask(unshown.pop(0)), indent=2, ensure_ascii=False), err=True)
+
+    runner.add_event_listener("*", show)
+    runner.start(inputs)
+    await converse(runner)
+
+
+def explained(run: Run) -> EngineError:
+    """A failed run's error, masked, with the place in the user's own code that raised it."""
+    from traceback import extract_tb, format_list
+
+    cause: BaseException | None = run.error
+    while cause and cause.__cause__ and isinstance(cause, EngineError):
+        cause = cause.__cause__
+    ours = (str(Path(__file__).parents[1]), str(Path(json.__file__).parent.with_name("asyncio")))
+    frames = [each for each in extract_tb(cause.__traceback__ if cause else None) if not each.filename.startswith(ours)]
+    return EngineError(run.vault.mask("".join([f"{run.error}\n", *format_list(frames[-8:])]).rstrip()))
+
+
+async def ask_line(label: str) -> str:
+    """Raises `click.Abort` at the end of the input."""
+    return await in_thread(_read, label)
 
 
 async def converse(runner: Runner) -> None:
@@ -32,7 +71,9 @@ async def converse(runner: Runner) -> None:
             recorded = runner.current.journal is not None
             await (runner.suspend() if recorded else runner.cancel())
             later = f" Answer later with: node-engine run resume {runner.id}" if recorded else ""
-            raise PausedError(f"The flow waits for {', '.join(answers.fields_of(request)) or 'input'}.{later}") from None
+            raise PausedError(
+                f"The flow waits for {', '.join(answers.fields_of(request)) or 'input'}.{later}"
+            ) from None
         runner.answer(values, request=request.id)
     await runner.join()
 

@@ -1,0 +1,1 @@
+"""The model tools, called from Python."""

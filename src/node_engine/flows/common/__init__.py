@@ -1,0 +1,1 @@
+"""What class flows and DAGs share: their YAML, and the calling of users' own functions."""

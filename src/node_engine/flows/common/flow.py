@@ -1,0 +1,51 @@
+"""The base of the flows that are a folder of Python code."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from node_engine.core.errors import InputError
+from node_engine.core.flow import Flow, Origin
+from node_engine.core.scope import Scope
+from node_engine.core.values import Values
+from node_engine.files import read_values
+from node_engine.flows.common.manifest import Manifest, folder_of
+
+
+def home_of(manifest: Manifest, origin: Origin) -> Path:
+    """A flow's import root, and the working directory of a process that is dedicated to it."""
+    folder = Path(os.path.normpath(folder_of(origin) / (manifest.code or "")))
+    if not manifest.additional_includes:
+        return folder
+    from node_engine.flows.common.includes import staged
+
+    return staged(folder, manifest.additional_includes)
+
+
+def read_init(init: Any) -> Values | None:
+    """A mapping, or the path of a file that holds one."""
+    if isinstance(init, (str, os.PathLike)):
+        return read_values(Path(init))
+    if init is not None and not isinstance(init, Mapping):
+        raise InputError(f"init must be a mapping or the path of a JSON file, not a {type(init).__name__}.")
+    return dict(init) if init else None
+
+
+class PythonFlow(Flow):
+    def __init__(self, manifest: Manifest, origin: Origin) -> None:
+        self.url, self.root = origin.url, origin.root
+        self.name, self.description = folder_of(origin).name, manifest.description or ""
+        self.home = home_of(manifest, origin)
+        self._variables = list(manifest.environment_variables or ())
+        # The record keeps only their names, since their values may be secrets.
+        self.stored_variables = {"environment_variables": dict.fromkeys(self._variables)} if self._variables else {}
+
+    def check_environment(self, scope: Scope) -> None:
+        """A shared process never changes its environment, so say what the flow will not find there."""
+        if unset := [name for name in self._variables if name not in os.environ]:
+            scope.log(
+                f"'{self.name}' declares the environment variable {', '.join(unset)}, which a process shared with "
+                "other flows does not set. Set it yourself, or use `flow test`, `flow serve` or a batch.",
+                "warning",
+            )
