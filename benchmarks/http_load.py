@@ -116,21 +116,16 @@ def invoke():
 
 
 def score_rate(*program):
-    with project() as folder, serving(folder, *program, "--source", ".", "--skip-open-browser") as (url, _):
+    command = *program, "flow", "serve", "--source", ".", "--skip-open-browser"
+    with project() as folder, serving(folder, *command) as (url, _):
         check(call(f"{url}/score", {"name": "Ada"}) == "Hello Ada", "/score")
         return rate(f"{url}/score", {"name": "Ada"}, 16)
 
 
 def score():
-    """Against the faster of Prompt flow's two servers. wrk has to run inside its network namespace."""
-    peers = {}
-    for engine in ("flask", "fastapi"):
-        command = [HERE / "with_promptflow.sh", sys.executable, __file__, "--promptflow", engine]
-        if (done := subprocess.run(command, stdout=subprocess.PIPE)).returncode == 0:
-            peers[f"Prompt flow ({engine})"] = float(done.stdout)
-    check(peers, "Prompt flow did not run")
-    best = max(peers, key=peers.get)
-    return score_rate(*ENGINE, "flow", "serve"), peers[best], best, "requests/s", 6
+    """Prompt flow runs in a network namespace of its own, so wrk has to be started in there too."""
+    peer = float(subprocess.check_output([HERE / "with_promptflow.sh", sys.executable, __file__, "--promptflow"]))
+    return score_rate(*ENGINE), peer, "Prompt flow", "requests/s", 6
 
 
 def paused():
@@ -195,7 +190,7 @@ ROWS = {"invoke": invoke, "score": score, "paused": paused, "listing": listing}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--promptflow"]:
-        print(score_rate("pf", "flow", "serve", "--engine", sys.argv[2]))
+        print(score_rate("pf"))
     else:
         for row in [row for row in ROWS if row in sys.argv[1:] or len(sys.argv) == 1]:
             fields = zip(("ours", "peer", "peer_name", "unit", "target"), ROWS[row](), strict=True)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,22 +15,15 @@ from node_engine.client import ServiceError
 pytestmark = on_sqlite
 
 EVENTS = {"Accept": "text/event-stream"}
-START = """
-import json, sys
-from node_engine.service.main import serve
-root, flow, init, store, _, port = sys.argv[1:]
-serve(root, flow=flow, init=json.loads(init), store=store, port=int(port))
-"""
 
 
 @pytest.fixture
 def serving(root, store_url):
     """Serves a definition of any kind."""
 
-    def start(definition, init=None):
+    def start(definition, *options):
         (root / "served.json").write_text(json.dumps(definition))
-        arguments = root, root / "served.json", json.dumps(init), store_url
-        return stack.enter_context(Server(*arguments, command=(sys.executable, "-c", START)))
+        return stack.enter_context(Server("flow", "serve", root / "served.json", "--store", store_url, *options))
 
     shutil.copy(Path(__file__).with_name("served.py"), root)
     with ExitStack() as stack:
@@ -40,15 +32,15 @@ def serving(root, store_url):
 
 @pytest.fixture
 def greeter(serving):
-    return serving({"entry": "served:Greeter"}, {"greeting": "Hi"})
+    return serving({"entry": "served:Greeter"}, "--init", "greeting=Hi")
 
 
-def test_a_served_flow_is_built_once_and_can_read_the_headers(greeter):
+def test_a_served_flow_is_built_once_and_can_read_the_headers(greeter, root):
     reply = greeter.post("/score", {"name": "Ada", "times": 2, "extra": 0}, {"X-User": "bob"})
     assert reply.json == {"text": "Hi AdaHi Ada", "user": "bob"}
     assert greeter.get(f"/runs/{reply.headers['X-Run-Id']}").json["outputs"] == reply.json
     assert greeter.run("served.json", {"name": "Bo"})["outputs"] == {"text": "Hi Bo", "user": None}
-    assert Path("built.log").read_text() == "Hi\n"
+    assert (root / "built.log").read_text() == "Hi\n"
 
 
 def test_errors_have_a_status_a_code_and_no_trace(greeter):
@@ -69,10 +61,10 @@ def test_errors_have_a_status_a_code_and_no_trace(greeter):
     assert (greeter.get("/score").status, greeter.get("/nowhere").status) == (404, 404)
 
 
-def test_a_generator_is_streamed_as_it_goes_or_else_joined(greeter):
+def test_a_generator_is_streamed_as_it_goes_or_else_joined(greeter, root):
     stream = greeter.stream("/score", {"name": "Ada", "mode": "gated"}, EVENTS)
     assert [frame.json for frame in stream.take(2)] == [{"mode": "gated"}, {"text": "Hi "}]
-    Path("open").touch()
+    (root / "open").touch()
     assert [frame.json for frame in stream] == [{"text": "Ada"}]
     assert greeter.post("/score", {"name": "Ada", "mode": "gated"}).json == {"text": "Hi Ada", "mode": "gated"}
     *_, last = greeter.stream("/score", {"name": "Ada", "mode": "broken"}, EVENTS)
@@ -86,13 +78,13 @@ def test_a_stream_that_nobody_reads_any_more_is_cancelled(greeter):
     assert greeter.settled({"id": stream.response.headers["X-Run-Id"]})["status"] == "cancelled"
 
 
-def test_a_question_is_answered_through_runs_with_the_init_that_the_run_began_with(greeter, serving):
+def test_a_question_is_answered_through_runs_with_the_init_that_the_run_began_with(greeter, serving, root):
     replies = [greeter.post("/score", {"name": "", "mode": "ask"}) for _ in range(2)]
     same, changed = ({"id": reply.headers["X-Run-Id"]} for reply in replies)
     assert (replies[0].status, same["id"] in replies[0].message) == (409, True)
     assert greeter.restart().answer(same, {"answer": "Ada"})["outputs"] == {"text": "Hi Ada"}
-    assert Path("built.log").read_text() == "Hi\nHi\n"
-    other = serving({"entry": "served:Greeter"}, {"greeting": "Yo"})
+    assert (root / "built.log").read_text() == "Hi\nHi\n"
+    other = serving({"entry": "served:Greeter"}, "--init", "greeting=Yo")
     assert other.answer(changed, {"answer": "Bo"})["outputs"] == {"text": "Hi Bo"}
 
 

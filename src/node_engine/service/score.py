@@ -15,6 +15,7 @@ from node_engine.core.run import Run
 from node_engine.core.runner import Runner
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import Json, Values
+from node_engine.runs.answers import default_of, first_fault
 from node_engine.service import sse
 from node_engine.service.routing import Call, Routes
 from node_engine.service.swagger import describe
@@ -42,8 +43,9 @@ async def score(call: Call, query: Session) -> Response:
     flow, headers = _served(call), call.passed_headers
     takes_json, takes_events = _accepted(headers.get("accept"))
     inputs = await _inputs(flow, await read_body(call))
-    # A board's values answer its first input, and any that its subgraphs ask for.
-    given = inputs if flow.converses else None
+    given = None
+    if flow.converses:  # a board's values answer its first input, and any that its subgraphs ask for
+        inputs = given = _fitted(flow.signature().inputs, inputs)
     options: Values = {"headers": headers, "streaming": takes_events, "inputs": given, "session_id": query.session_id}
     runner = call.service.foreground(flow, "score", **options)
     if not takes_events:
@@ -104,6 +106,14 @@ async def _inputs(flow: Flow, body: bytes) -> Values:
         return dict.fromkeys(fields, value if isinstance(value, (str, list)) else body.decode())
     except UnicodeDecodeError:
         raise Refusal(400, "The request body is not UTF-8 text.") from None
+
+
+def _fitted(schema: Values, inputs: Values) -> Values:
+    """Other kinds check their own inputs. A board that lacks one would just skip its nodes, and answer nothing."""
+    inputs = {name: default_of(each) for name, each in schema["properties"].items() if "default" in each} | inputs
+    if fault := first_fault(schema, inputs):
+        raise Refusal(400, f"The inputs do not fit: {fault}.")
+    return inputs
 
 
 def _headers(run: Run) -> dict[str, str] | None:
