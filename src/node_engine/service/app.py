@@ -17,6 +17,11 @@ PROTOCOLS = (
     "score",
     "runs",
     "flows",
+    "batches",
+    "openai",
+    "mcp",
+    "chats",
+    "pages",
     "about",
 )
 

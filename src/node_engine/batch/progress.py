@@ -1,0 +1,134 @@
+"""Shows a running batch on stderr, and keeps its log."""
+
+import sys
+from collections import deque
+from datetime import timedelta
+from pathlib import Path
+from time import monotonic
+from typing import Any, TextIO
+
+from node_engine.store.batches import BatchInfo
+
+LOG = "logs.txt"
+FAILURES_SHOWN = 20
+REDRAW, REPORT = 0.2, 5  # seconds between two frames of a bar, and between two lines where there is no terminal
+WINDOW = 30  # seconds over which the rate is taken
+
+_CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "\ufffd")  # a flow's text must stay text
+
+
+class Progress:
+    def __init__(self, show: bool) -> None:
+        self._show = show
+        self._live = show and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        self._log: TextIO | None = None
+        self._early: list[str] = []
+        self._pending: list[str] = []
+        self._info: BatchInfo | None = None
+        self._samples: deque[tuple[float, int]] = deque()
+        self._failures = 0
+        self._bar: Any = None
+
+    def begin(self, log: Path) -> None:
+        self._log = log.open("w", encoding="utf-8")
+        self._log.writelines(self._early)
+
+    def start(self, info: BatchInfo) -> None:
+        self._info = info
+        self._samples.append((monotonic(), info.done))
+        copied = f", of which {info.copied:,} are done already" if info.copied else ""
+        self.say(None, f"Batch '{info.name}': {info.total:,} lines{copied}.")
+        self.update()
+
+    def say(self, line: int | None, text: str, *, show: bool = True) -> None:
+        text = (text if line is None else f"[line {line}] {text}") + "\n"
+        if self._log:
+            self._log.write(text)
+        else:
+            self._early.append(text)
+        if show and self._show:
+            self._pending.append(text)
+
+    def failure(self, line: int, text: str) -> None:
+        self._failures += 1
+        self.say(line, text, show=self._failures <= FAILURES_SHOWN)
+        if self._failures == FAILURES_SHOWN + 1 and self._log:
+            self.say(None, f"Further failures are only in {self._log.name}")
+
+    def update(self) -> None:
+        now, info = monotonic(), self._info
+        if info and now - self._samples[-1][0] > (REDRAW if self._live else REPORT):
+            while len(self._samples) > 1 and now - self._samples[1][0] > WINDOW:
+                self._samples.popleft()
+            then, done = self._samples[0]
+            self._samples.append((now, info.done))
+            text = status_line(info, (info.done - done) / (now - then))
+            if self._live:
+                self._draw(info, text)
+            else:
+                self.say(None, text)
+        self._flush()
+
+    def end(self, info: BatchInfo) -> None:
+        self._flush()
+        self._info = None
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+        self.say(None, summary(info))
+        self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        if self._bar:
+            self._bar.stop()
+        if self._log:
+            self._log.close()
+
+    def _flush(self) -> None:
+        if self._log:
+            self._log.flush()
+        if self._pending:
+            text, self._pending = as_text("".join(self._pending)), []
+            if self._bar:
+                self._bar.console.out(text, end="", highlight=False)
+            else:
+                print(text, end="", file=sys.stderr, flush=True)
+
+    def _draw(self, info: BatchInfo, text: str) -> None:
+        if not self._bar:  # not before it is needed, since a short batch would spend much of its time on the import
+            from rich import console, progress
+
+            columns = progress.BarColumn(20), progress.TextColumn("{task.description}")
+            screen = console.Console(stderr=True)
+            self._bar = progress.Progress(*columns, console=screen, auto_refresh=False, transient=True)
+            self._bar.add_task("", total=info.total)
+            self._bar.start()
+        self._bar.update(0, description=text, completed=info.done, refresh=True)
+
+
+def as_text(text: str) -> str:
+    """Safe to write to a terminal. Colours are dropped, and no other control can act."""
+    import re
+
+    return re.sub(r"\x1b\[[0-9;]*m|\r(?=\n)", "", text).translate(_CONTROLS)
+
+
+def status_line(info: BatchInfo, rate: float) -> str:
+    left = timedelta(seconds=round((info.total - info.done) / rate)) if rate else "?"
+    return f"{info.done:,}/{info.total:,} lines, {rate:,.1f}/s, {left} left, {_costs(info)}"
+
+
+def summary(info: BatchInfo) -> str:
+    text = f"{info.status}: {info.done:,}/{info.total:,} lines in {info.seconds:,.1f} s, {_costs(info)}."
+    if info.error:
+        text += f"\n{info.error}"
+    if info.error and (info.planned or info.status == "Canceled"):
+        from shlex import quote
+
+        text += f"\nRun what is left with: node-engine run create --resume-from {quote(info.name)}"
+    return text
+
+
+def _costs(info: BatchInfo) -> str:
+    return f"{info.failed:,} failed, {info.usage.get('total_tokens', 0):,} tokens"
