@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from support import collect, of_type, steps
 
-from node_engine import ask, call_flow, create_runner, secret, step
+from node_engine import ask, call_flow, create_runner, open_run, secret, step
 from node_engine.core.errors import ConflictError, InputError
 
 ASKING = steps(("q", "AskUser", {"question": "Name?", "target": "name"}))
@@ -172,3 +172,13 @@ def test_a_misspelt_option_or_event_is_named():
         create_runner(ASKING, secret="ask")
     with pytest.raises(InputError, match="Did you mean 'nodestart'"):
         create_runner(ASKING).add_event_listener("node_start", print)
+
+
+def test_a_program_that_ends_while_its_run_is_paused_leaves_it_resumable(store):
+    runner = create_runner(steps(("q", "AskUser", {"question": "Name?"})), store=store)
+    events = collect(runner)
+    assert asyncio.run(runner.run()) is False
+    assert events[-1].type == "pause"
+    later = open_run(runner.id, store=store)
+    assert asyncio.run(later.run({"answer": "Ada"}))
+    assert later.outputs["answer"] == "Ada"

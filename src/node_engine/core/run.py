@@ -115,7 +115,10 @@ class Run:
             await self._stop("failed" if isinstance(halt.reason, PausedError) else "interrupted", halt.reason)
         except asyncio.CancelledError:
             asked = self.stopping
-            await self._stop(asked or "cancelled", self.journal.failure if self.journal else None)
+            # A program that ends while its run is paused leaves it paused.
+            status = asked or ("paused" if self.info.status == "paused" else "cancelled")
+            self._silent |= status == "paused"
+            await self._stop(status, self.journal.failure if self.journal else None)
             if not asked:
                 raise
         finally:
