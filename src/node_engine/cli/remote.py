@@ -62,7 +62,8 @@ def invoke(
     print_json(msgspec.to_builtins(result))
     status = result.status
     if status.state == "paused":
-        click.echo(f"The flow waits for an answer. Give it with: node-engine run resume {status.run_id}", err=True)
+        ways = f"POST /runs/{status.run_id}/resume, or on the service's store: node-engine run resume {status.run_id}"
+        click.echo(f"The flow waits for an answer. Give it with {ways}", err=True)
     elif status.error:
         click.echo(f"Error: {status.error}", err=True)
         sys.exit(1)
