@@ -1,0 +1,27 @@
+"""`node-engine mcp`."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import click
+
+from node_engine.cli.options import Command, store_option
+
+
+@click.command(cls=Command)
+@click.argument("root", default=".", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--session-id", help="Let all calls share this session's storage.")
+@store_option
+def mcp(root: Path, session_id: str | None, store: str | None) -> None:
+    """Offer the flows of the folder ROOT as MCP tools, over stdin and stdout."""
+    from node_engine.api import make_options
+    from node_engine.files import load_env
+    from node_engine.service.mcp import tools_of
+    from node_engine.service.state import Service
+    from node_engine.store import default_url, open_store
+
+    os.chdir(root)  # a client starts its servers in any folder, often one that is read-only
+    load_env(root)
+    service = Service(make_options({"root": root}), open_store(default_url(store)))
+    asyncio.run(tools_of(service).serve_stdio(session_id))
