@@ -1,6 +1,7 @@
 """The entry points of the library."""
 
 import os
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -9,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from node_engine.core.bridge import blocking
+from node_engine.core.display import notebook
 from node_engine.core.errors import InputError, PausedError, suggest
 from node_engine.core.flow import Flow
 from node_engine.core.options import Limits, Options
@@ -87,7 +89,10 @@ def create_runner(flow: Any, *, inputs: Values | None = None, **settings: Unpack
     options = make_options(settings, inputs=inputs)
     if isinstance(flow, os.PathLike):
         flow = locate(flow, options)
-    return Runner(flow if isinstance(flow, str) else load_at_once(flow, options), options)
+    runner = Runner(flow if isinstance(flow, str) else load_at_once(flow, options), options)
+    if "ipykernel" in sys.modules:
+        notebook().remember(runner)
+    return runner
 
 
 async def ainvoke(flow: Any, inputs: Values | None = None, **settings: Unpack[Settings]) -> Values:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec import Struct
 
+from node_engine.core.display import as_html
 from node_engine.core.errors import DefinitionError
 from node_engine.core.values import Json, Values, encode
 
@@ -103,6 +104,8 @@ class Flow(ABC):
     description: str = ""
     session_id: str | None = None
     aggregates: bool = False
+
+    _repr_html_ = as_html
 
     @abstractmethod
     async def run(self, scope: Scope, inputs: Values) -> Values:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NoReturn, Protocol
 
 from node_engine.core import events as ev
+from node_engine.core.display import as_html
 from node_engine.core.errors import EngineError, Halt
 from node_engine.core.listeners import Listener, Listeners
 from node_engine.core.options import Options
@@ -156,6 +157,8 @@ class Runner:
                 waiter.set_result(None)
 
     # Looking.
+
+    _repr_html_ = as_html
 
     def running(self) -> bool:
         run = self.current

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from node_engine.core import events as ev
+from node_engine.core.display import as_html
 from node_engine.core.errors import StoreError
 from node_engine.core.record import RunInfo, restore_nodes
 from node_engine.core.secrets import Vault
@@ -23,12 +24,13 @@ if TYPE_CHECKING:
 
 class InspectedRun:
     graph_version = 0
+    _repr_html_ = as_html
 
     def __init__(self, show_all: bool, info: RunInfo | None = None, vault: Vault | None = None) -> None:
         self.info = info
         self._tree = Tree(show_all)
         self._timeline: list[ev.Event] = []
-        self._vault = Vault() if vault is None else vault
+        self.vault = Vault() if vault is None else vault
         self._source: Export | None = None
 
     def add(self, events: Iterable[ev.Event]) -> None:
@@ -87,7 +89,7 @@ class InspectedRun:
         """The run as JSON, for `Inspector.load` and `replay`."""
         if self._source:
             return self._source.to_json()
-        return export_live(self.info, self._timeline, Vault() if keep_secrets else self._vault).to_json()
+        return export_live(self.info, self._timeline, Vault() if keep_secrets else self.vault).to_json()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(json.dumps(self.serialize(), indent=1, default=sketch), encoding="utf-8")
