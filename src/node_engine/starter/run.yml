@@ -1,0 +1,4 @@
+flow: measure
+data: data.jsonl
+column_mapping:
+  text: ${data.text}
