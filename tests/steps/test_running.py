@@ -258,3 +258,10 @@ def test_bad_limits_are_refused(text, monkeypatch):
     monkeypatch.setenv("NODE_ENGINE_LIMITS", text)
     with pytest.raises(EngineError, match=r"NODE_ENGINE_LIMITS.*steps=500000"):
         invoke(steps())
+
+
+def test_endless_nesting_that_branches_hits_a_limit():
+    again = [{"key": "again", "name": "InvokeFlow", "config": {"flow_definition": "{{itself}}"}}]
+    flow = steps(("both", "Parallel", {"branches": [again, again], "$on_error": "both"}))
+    with pytest.raises(EngineError, match="Does one call itself"):
+        invoke(flow, {"itself": flow})

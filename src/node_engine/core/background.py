@@ -49,7 +49,7 @@ def _descendant(call: Scope, flow: Flow) -> Runner:
     # The same id on a second try makes that try's first commit conflict.
     run.info.id = parent.info.id[:13] + digest(call.idempotency_key.encode(), 6)
     run.info.parent, run.depth, run.trusted = parent.info.id, call.frame.depth + 1, call.trusted
-    run.budget, run.background = parent.budget, parent.background
+    run.budget, run.background, run.info.asked = parent.budget, parent.background, parent.info.asked
     for name, secret in parent.vault.values.items():
         run.vault.add(name, secret)
     return runner

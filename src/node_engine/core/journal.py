@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -71,6 +72,10 @@ class Journal:
         self._lingering = False
         self.sources: dict[str, bytes] = {}  # the last definition recorded for each URL
 
+    @cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()  # which is a system call in Python 3.11
+
     def add(self, event: Event) -> None:
         if self._guard is None and type(event) is Chunk and self.vault:
             self._guard = ChunkGuard(self.vault)
@@ -90,7 +95,7 @@ class Journal:
         """See that what was added is saved soon, without waiting for it."""
         if not self._lingering:
             self._lingering = True
-            asyncio.get_running_loop().call_later(LINGER, self._stop_lingering)
+            self.loop.call_later(LINGER, self._stop_lingering)
 
     def commit(self) -> asyncio.Future[None] | None:
         """Save all that was added. Returns what to await, or None if that is done already."""
@@ -99,7 +104,7 @@ class Journal:
             raise Halt(self.failure)
         if self.saved == self.added:
             return None
-        waiter = asyncio.get_running_loop().create_future()
+        waiter = self.loop.create_future()
         self._waiters.append((self.added, waiter))
         return waiter
 
@@ -131,7 +136,7 @@ class Journal:
         if self.info_changed:
             commit.info = self._scrubbed_info()
         self._events, self._writes, self.info_changed, self._sent = [], None, False, self.added
-        self.record.commit(commit, self._done)
+        self.record.commit(commit, self._done, self.loop)
 
     def _scrubbed_info(self) -> RunInfo:
         info, mask = self.info, self.vault.mask

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     steps: int = 100_000  # nodes visited by a run and all its descendants
     depth: int = 40  # flows inside flows
+    nested: int = 60_000  # flows in progress at once, each counted as often as it is deep
     background: int = 1_000  # background flows started by a run and all its descendants
     concurrency: int = 1_000  # branches or items of one node in progress at once
     value_bytes: int = 64 * 2**20  # one value that a flow builds

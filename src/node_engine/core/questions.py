@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Iterable
 from math import inf
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -56,25 +57,39 @@ class Questions:
                 return {key: os.environ[key] for key in keys}
             if mode == "env":
                 raise InputError(f"The secret {unset[0]} is not set. Set that environment variable.")
-        event = ev.Secret(ev.now(), keys, request)
-        return await self.ask(scope, Request(request, "secret", keys=keys), event)
+        return await self._ask_secrets(scope, keys, request)
+
+    async def _ask_secrets(self, scope: Scope, keys: list[str], request: str) -> Values:
+        self.note_asked(keys, scope.trusted)
+        return await self.ask(scope, Request(request, "secret", keys=keys), ev.Secret(ev.now(), keys, request))
+
+    def note_asked(self, names: Iterable[str], trusted: bool) -> None:
+        """A caller can give a secret any name, and must not get the operator's of that name after a restart."""
+        info = self._run.info
+        info.asked = info.asked | {name: trusted and info.asked.get(name, True) for name in names}
+        self._run.info_changed()
+
+    def _known(self, name: str) -> str | None:
+        vault = self._run.vault
+        return vault.values.get(name) if name in self._run.info.asked else vault.get(name)
 
     async def refill(self, event: E, scope: Scope) -> E:
         """A recorded event with its secrets put back. They are asked for again if need be."""
-        history, vault = self._run.history, self._run.vault
+        history = self._run.history
         if not history or not (names := history.secrets_in(event)):
             return event
-        if unknown := [name for name in names if vault.get(name) is None]:
+        if unknown := [name for name in names if self._known(name) is None]:
             # The number keeps this request apart from any that an earlier process made.
             request = scope.name_call("secret", [unknown, history.count])
-            await self.secrets(scope, unknown, ev.path_text(request))
+            trusted = all(self._run.info.asked.get(name, True) for name in unknown)
+            await (self.secrets if trusted else self._ask_secrets)(scope, unknown, ev.path_text(request))
         return self.refill_at_once(event)
 
     def refill_at_once(self, event: E) -> E:
-        history, vault = self._run.history, self._run.vault
+        history = self._run.history
         if not history or not (names := history.secrets_in(event)):
             return event
-        known = {name: secret for name in names if (secret := vault.get(name))}
+        known = {name: secret for name in names if (secret := self._known(name))}
         if unknown := [name for name in names if name not in known]:
             raise Halt(InputError(f"The run cannot go on without the secret {', '.join(unknown)}."))
         return cast(E, history.refilled(event, known))

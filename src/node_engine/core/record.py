@@ -1,5 +1,6 @@
 """What the core asks of a store. A run's record is its events, written a commit at a time."""
 
+from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Literal, Protocol
@@ -50,6 +51,7 @@ class RunInfo(Struct):
     parent: str | None = None  # the run that started it in the background, or that it is a fork of
     key: str | None = None  # the caller's idempotency key
     changes: list[tuple[Path, Values]] = []  # what forks changed, and at which nodes
+    asked: dict[str, bool] = {}  # the secrets that a person gave, and whether only trusted flows asked for each
 
 
 class SessionWrite(Struct, frozen=True):
@@ -76,8 +78,8 @@ def taken_over(run: str) -> ConflictError:
 class Record(Protocol):
     active: int  # runs being executed now: one alone commits at once, many share a transaction
 
-    def commit(self, commit: Commit, done: Callable[[Exception | None], None]) -> None:
-        """Call `done` on the caller's loop once the commit is saved or given up, perhaps at once."""
+    def commit(self, commit: Commit, done: Callable[[Exception | None], None], loop: AbstractEventLoop) -> None:
+        """Call `done` on that loop once the commit is saved or given up, perhaps at once."""
 
     async def read_session(self, session: str, key: str, last: int | None = None) -> Json: ...
 

@@ -20,13 +20,12 @@ from node_engine.core.listeners import Listeners
 from node_engine.core.options import Options
 from node_engine.core.questions import Questions
 from node_engine.core.record import RunInfo, Status
-from node_engine.core.scope import Frame, Outcome, Scope, current
+from node_engine.core.scope import TURN, Frame, Outcome, Scope, current
 from node_engine.core.secrets import Vault
 from node_engine.core.values import Json, Values, clone, encode, plain, sketch
 
 T = TypeVar("T")
 
-TURN = 0.002  # seconds that a run may keep the event loop to itself
 TOP: Values = {"id": "output", "type": "output"}  # stands for the node where there is none
 
 # Each is told of every run as it starts, and may add listeners. Tracing attaches here.
@@ -38,6 +37,8 @@ class Budget(Struct):
 
     steps: int
     background: int
+    nested: int
+    spent_on: str = ""  # why there are no steps left, if it was not by taking them
 
 
 def new_id() -> str:
@@ -76,7 +77,7 @@ class Run:
         self.info = new_info(options)
         self.vault = Vault()
         self.questions = Questions(self)
-        self.budget = Budget(options.limits.steps, options.limits.background)
+        self.budget = Budget(options.limits.steps, options.limits.background, options.limits.nested)
         self.watched = bool(listeners) or options.record is not None
         self.strict = options.strict or options.record is not None
         self.turn_ends = time.perf_counter() + TURN
@@ -154,6 +155,7 @@ class Run:
             for source in (values, given):
                 for name in flow.secret_names(source) if source else ():
                     self.vault.add(name, (source or {}).get(name))
+                    self.questions.note_asked([name], scope.trusted and not options.remote)
             if self.watched:
                 self._emit_start(flow, values, given)
                 self.emit(ev.GraphStart(now(), (), flow.definition, flow.kind))
@@ -335,6 +337,7 @@ class Run:
     async def commit(self) -> None:
         if self.journal and (saving := self.journal.commit()):
             await saving
+            self.turn_ends = time.perf_counter() + TURN  # others have just had theirs
 
     def set_status(self, status: Status) -> None:
         self.info.status = status

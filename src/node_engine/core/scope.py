@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+TURN = 0.002  # seconds that a run may keep the event loop to itself
+
 current: ContextVar[Scope | None] = ContextVar("scope", default=None)
 
 
@@ -99,6 +101,7 @@ class Scope(Struct, eq=False):
                 raise asyncio.CancelledError
             if run.watched and (waiting := run.end_node(path, node, inputs, outcome)):
                 await waiting
+                run.turn_ends = perf_counter() + TURN  # others have just had theirs
             return outcome
         finally:
             scope.closed = True
@@ -112,16 +115,19 @@ class Scope(Struct, eq=False):
 
     async def run_flow(self, flow: Flow, inputs: Values, *index: int) -> Values:
         """Run another flow here. A node that runs several tells them apart by `index`."""
-        frame, limit = self.frame, self.run.options.limits.depth
-        if frame.depth >= limit:
-            raise LimitError(
-                f"Flows are nested more than {limit} deep at '{flow.name}'. Does one call itself without end?"
-            )
+        frame, budget, limit = self.frame, self.run.budget, self.run.options.limits.depth
         inner = Frame(flow, self, frame.depth + 1, frame.trusted and flow.trusted)
+        if inner.depth > limit or inner.depth > budget.nested:
+            how = f"more than {limit} deep" if inner.depth > limit else "too deep and too many at once"
+            budget.spent_on = f"Flows are nested {how} at '{flow.name}'. Does one call itself without end?"
+            budget.steps = -1  # so that every other branch of it stops too
+            raise LimitError(budget.spent_on)
+        budget.nested -= inner.depth
         self.attach()
         try:
             return await Scope(self.run, inner, (*self.path, *index), self.node).run_graph(inputs)
         finally:
+            budget.nested += inner.depth
             self.detach()
 
     async def run_graph(self, inputs: Values) -> Values:
@@ -266,7 +272,8 @@ class Scope(Struct, eq=False):
         run = self.run
         if run.budget.steps < 0:
             raise LimitError(
-                f"The run passed its limit of {run.options.limits.steps:,} steps "
+                run.budget.spent_on
+                or f"The run passed its limit of {run.options.limits.steps:,} steps "
                 f"in '{self.frame.flow.name}'. A step with a large context counts as several. "
                 "Give the loop an exit, or raise the limit with NODE_ENGINE_LIMITS=steps=N."
             )

@@ -12,7 +12,7 @@ from node_engine.api import Settings, make_options
 from node_engine.core import events as ev
 from node_engine.core.bridge import blocking
 from node_engine.core.errors import DefinitionError, EngineError, Halt, MismatchError, PausedError
-from node_engine.core.flow import Flow
+from node_engine.core.flow import Flow, Origin
 from node_engine.core.history import OWN_CODE, History
 from node_engine.core.listeners import Listeners
 from node_engine.core.options import Options
@@ -20,7 +20,7 @@ from node_engine.core.record import RunInfo
 from node_engine.core.run import Run
 from node_engine.core.values import Json, Values, encode
 from node_engine.files import read_document
-from node_engine.flows.load import load, path_of
+from node_engine.flows.load import build, load, path_of, read_definition
 from node_engine.inspect.exports import Export, read_export
 from node_engine.runs.restore import stored_flow
 
@@ -72,10 +72,12 @@ async def _replay(export: Export, info: RunInfo, reference: Any, options: Option
 async def _todays_flow(info: RunInfo, recording: History, options: Options) -> Flow:
     url = info.url and urljoin(Path.cwd().as_uri() + "/", info.url)
     info = replace(info, url=url, root=info.root and str(Path(info.root).absolute()))
-    # The definition of a class flow or DAG carries its init, and its code is today's either way.
-    if info.kind in ("steps", "board") and url and url.startswith("file:") and path_of(url).is_file():
+    if not url or not url.startswith("file:") or not (file := path_of(url)).is_file() or file.suffix == ".py":
+        return stored_flow(info, recording, options)
+    if info.kind in ("steps", "board") or not recording.graph:
         return await load(url, options)
-    return stored_flow(info, recording, options)
+    bound = {name: value for name, value in recording.graph.graph.items() if name == "bound"}  # its init
+    return build(read_definition(file) | bound, Origin(url, info.root, True), options)
 
 
 class _Recording(History):

@@ -26,7 +26,7 @@ def stored_flow(info: RunInfo, history: History, options: Options) -> Flow:
         raise ConflictError(f"Run {info.id} is one step of another service's flow. Resume or fork it there.")
     if graph is None:
         raise ConflictError(f"Run {info.id} never loaded its flow: {info.error}")
-    if (names := history.secrets_in(graph)) and all(name in SHARED.values for name in names):
+    if (names := history.secrets_in(graph)) and all(n in SHARED.values and n not in info.asked for n in names):
         graph = history.refilled(graph, SHARED.values)
     return build(graph.graph, Origin(info.url, info.root, info.trusted or info.kind in ("code", "dag")), options)
 

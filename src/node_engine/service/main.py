@@ -104,6 +104,7 @@ def _serve_on(
         server = _Server(config, service, grace)
         ready(lambda: setattr(server, "should_exit", True))
         gc.freeze()  # what is loaded by now stays, and need not be searched for garbage again
+        gc.set_threshold(20_000)  # most runs are over by then, so each is looked at once
         gc.set_threshold(20_000)  # by default it searches several times within the life of one request
         await server.serve([listener])
 

@@ -165,6 +165,10 @@ class Sqlite:
         file.unlink(missing_ok=True)
         return False
 
+    def has_company(self) -> bool:
+        owners = os.listdir(f"{self.path}-owners")  # noqa: PTH208 (hot)
+        return any(owner != self._owner and self.is_alive(owner) for owner in owners)
+
     def _sign_file(self, owner: str) -> Path:
         return Path(f"{self.path}-owners", owner)
 
@@ -183,12 +187,15 @@ class Noticeboard:
     """SQLite cannot notify, so messages are posted in a file of their own, and looked for."""
 
     def __init__(self, database: Sqlite) -> None:
-        self._database, self._name = database, os.urandom(4).hex()
+        self._database, self._name = database, database.owner()
         table = "CREATE TABLE IF NOT EXISTS news (id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL, sender TEXT, data)"
         database.write(lambda cursor: cursor.execute(table))
         self._seen = database.query("SELECT COALESCE(MAX(id), 0) FROM news")[0][0]
 
     def send(self, message: bytes) -> None:
+        if not self._database.has_company():
+            return
+
         def post(cursor: Cursor) -> None:
             now = time.time()
             cursor.execute("INSERT INTO news VALUES (NULL, ?, ?, ?)", (now, self._name, message))

@@ -1,5 +1,6 @@
 """The record of runs, and session storage. Methods that are not async block: call them in a thread."""
 
+from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -40,8 +41,8 @@ class Store:
 
     # What the core uses.
 
-    def commit(self, commit: Commit, done: Done) -> None:
-        self._writer.commit(commit, done, self.active <= 1)
+    def commit(self, commit: Commit, done: Done, loop: AbstractEventLoop) -> None:
+        self._writer.commit(commit, done, loop, self.active <= 1)
 
     async def read_session(self, session: str, key: str, last: int | None = None) -> Json:
         return await self.quickly(sessions.read, self.database, session, key, last)

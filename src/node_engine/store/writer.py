@@ -28,7 +28,7 @@ class Writer:
         self._queues: dict[asyncio.AbstractEventLoop, list[tuple[Commit, Done]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def commit(self, commit: Commit, done: Done, alone: bool) -> None:
+    def commit(self, commit: Commit, done: Done, loop: asyncio.AbstractEventLoop, alone: bool) -> None:
         if alone and self._database.local and not self._queues:
             try:
                 self._write([commit], wait=False)
@@ -38,7 +38,6 @@ class Writer:
                 self._on_saved(commit)
                 done(None)
                 return
-        loop = asyncio.get_running_loop()
         if loop not in self._queues:
             self._queues[loop] = []
             task = loop.create_task(self._drain(loop))
