@@ -24,11 +24,12 @@ def test_a_busy_port_or_a_missing_root_says_what_to_do(server, root):
 
 
 @on_sqlite
-def test_with_a_token_only_health_is_open_and_flows_never_see_the_token(serve):
+def test_with_a_token_nothing_is_open_but_a_greeting_and_flows_never_see_it(serve):
     server = serve(env={"NODE_ENGINE_TOKEN": TOKEN})
     right = {"Authorization": f"Bearer {TOKEN}"}
     paths = server.get("/openapi.json", right).json["paths"]
-    for path, method in [(each, method) for each in paths for method in paths[each] if each != "/health"]:
+    public = {"/health", "/pages/welcome"}
+    for path, method in [(each, method) for each in paths for method in paths[each] if each not in public]:
         for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": TOKEN}):
             assert server.request(method.upper(), path, None, headers).status == 401, path
     assert server.get("/health").status == 200

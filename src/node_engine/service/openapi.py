@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from node_engine import __version__
-from node_engine.client.messages import EVENTS, JSON, Failure, Frame
+from node_engine.client.messages import EVENTS, JSON, Frame
 from node_engine.core.values import Values
 from node_engine.service.routing import Endpoint
 
@@ -51,7 +51,7 @@ def _operation(endpoint: Endpoint, schema: Callable[[Any], Values]) -> Values:
         "parameters": list(_parameters(endpoint, schema)),
         "responses": {
             "200": {"description": "Done.", "content": content},
-            "default": {"description": "An error.", "content": {JSON: {"schema": schema(Failure)}}},
+            "default": {"description": "An error.", "content": {JSON: {"schema": schema(endpoint.fails)}}},
         },
     }
     if takes := endpoint.takes or hints.get("body"):

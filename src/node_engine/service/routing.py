@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from node_engine.client.messages import JSON
+from node_engine.client.messages import JSON, Failure
 from node_engine.core.errors import InputError
 from node_engine.files import as_type
 from node_engine.service.state import Service
@@ -41,6 +41,7 @@ class Endpoint:
     handler: Callable[..., Awaitable[Any]]
     takes: Any = None  # the body's type, for a handler that reads the body itself
     gives: Any = None  # the reply's type, for a handler that makes its own response
+    fails: Any = Failure  # the type of an error's body, for a protocol that has its own
     media: tuple[str, ...] = (JSON,)
     headers: tuple[str, ...] = ()  # those of the request that it reads
     public: bool = False  # needs no token
