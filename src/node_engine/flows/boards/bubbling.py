@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from node_engine.core.errors import DefinitionError, InputError
 from node_engine.core.scope import Scope
-from node_engine.core.values import Json, Values, decode
+from node_engine.core.values import Json, Values, decode, encode, sketch
 from node_engine.flows.boards.wiring import fields_of, lists, rest
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ async def gather_inputs(graph: Traversal, scope: Scope, schema: Json) -> Values:
         if lists(schema, "required", name):
             raise InputError(f"'{graph.board.name}' requires the input '{name}'. Pass it from the node that calls it.")
         values[name] = _default(name, field) if "default" in field else await _bubble(graph, scope, name, field)
-    bulky = graph.outer and graph.outer.unshown
+    bulky = graph.outer.unshown if graph.outer and graph.direct else None
     if bulky and not any(wire.out in ("*", bulky) for wire in graph.node.on_success.wires):
         return rest(values, bulky)
     return values
@@ -73,7 +73,7 @@ async def _bubble(graph: Traversal, scope: Scope, name: str, field: Values) -> J
     above: Traversal | None = graph
     while above:
         for known in (above.memory.answers, above.memory.arguments):
-            if name in known:
+            if name in known and (scope.trusted or above is graph or not _is_secret(known[name], scope)):
                 return known[name]
         above = above.outer
     reply = await scope.ask({"schema": {"type": "object", "properties": {name: field}}}, bubbled=True)
@@ -82,3 +82,8 @@ async def _bubble(graph: Traversal, scope: Scope, name: str, field: Values) -> J
     if not lists(field, "behavior", "transient"):
         graph.memory.fresh[name] = reply[name]
     return reply[name]
+
+
+def _is_secret(value: Json, scope: Scope) -> bool:
+    """An untrusted board gets a secret only if it is handed one."""
+    return scope.run.vault.occurs_in(encode(sketch(value)))

@@ -12,11 +12,16 @@ class PortError(EngineError):
     """A handler cannot work with what it was given."""
 
 
+class NodeError(FlowError):
+    """A node of a board failed, and had no `$error` edge."""
+
+
 def raised(error: BaseException) -> Values:
     """An exception as the value of `$error`. The failure of a called flow still names its innermost node."""
     if not isinstance(error, FlowError):
         return {"error": describe(error)}
-    return error.record | {"inputs": sketch(error.record.get("inputs", {}))}
+    # Other kinds of flow may run a node with inputs that are not JSON.
+    return error.record if isinstance(error, NodeError) else sketch(error.record)
 
 
 def record(scope: Scope, inputs: Values, value: Json) -> Values:
@@ -37,6 +42,6 @@ def record(scope: Scope, inputs: Values, value: Json) -> Values:
 
 
 def uncaught(found: Values) -> FlowError:
-    error = FlowError.at(found["descriptor"], found["inputs"], found["error"])
+    error = NodeError.at(found["descriptor"], found["inputs"], found["error"])
     error.record = found
     return error

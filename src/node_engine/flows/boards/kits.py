@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any, TypeVar, overload
 
@@ -17,6 +17,7 @@ from node_engine.core.threads import in_thread
 from node_engine.core.values import SCALARS, Values, clone, plain
 from node_engine.flows.boards.failures import PortError
 from node_engine.flows.boards.references import call, resolve
+from node_engine.plugins import installed, load_installed
 
 F = TypeVar("F", bound=Callable[..., Any])
 Handler = Callable[[Scope, Values], Awaitable[Values]]
@@ -102,9 +103,9 @@ class Kits:
 
             target = registry.find(name, self.components).target
             return _adapted(target) if hasattr(target, "node_type") else run_component
-        if name in _installed():
-            return self.known.setdefault(name, _adapted(_installed()[name]))
-        names = [*self.known, "input", "output", *STANDARD, *registry.names(), *(self.components or ()), *_installed()]
+        if name in (offered := _installed()):
+            return self.known.setdefault(name, _adapted(offered[name]))
+        names = [*self.known, "input", "output", *STANDARD, *registry.names(), *(self.components or ()), *offered]
         advice = " Pass a handler of that name in `kits`, or add a component to registry.json."
         raise DefinitionError(f"There is no node type '{name}'.{suggest(name, names) or advice}")
 
@@ -128,17 +129,9 @@ def _members(kit: Any) -> Iterator[tuple[str, Callable[..., Any]]]:
         raise DefinitionError(f"The kit {kit!r:.80} has no handlers. Mark functions with @node_engine.handler.")
 
 
-@cache
 def _installed() -> dict[str, Callable[..., Any]]:
-    from importlib.metadata import entry_points
-
-    found: dict[str, Callable[..., Any]] = {}
-    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda each: each.name):
-        try:
-            found = dict(_members(entry.load())) | found
-        except Exception as error:
-            raise DefinitionError(f"Cannot load the installed kit '{entry.name}' ({entry.value}): {error}") from error
-    return found
+    kits = [load_installed(entries) for _, entries in sorted(installed(ENTRY_POINTS).items())]
+    return dict(reversed(list(_members(kits))))
 
 
 @lru_cache(maxsize=1024)

@@ -11,6 +11,7 @@ from node_engine.core.errors import EngineError
 from node_engine.core.flow import Flow
 from node_engine.core.run import Run
 from node_engine.core.scope import Scope
+from node_engine.core.sources import Reading
 from node_engine.core.values import Json, Values, clone, plain
 from node_engine.flows.boards.failures import PortError
 from node_engine.flows.boards.survey import is_board, same_board
@@ -18,8 +19,8 @@ from node_engine.flows.boards.survey import is_board, same_board
 if TYPE_CHECKING:
     from node_engine.flows.boards.board import Board
 
-# A run reads each file once. The key holds the trust that it was asked for with.
-_loaded: WeakKeyDictionary[Run, dict[tuple[str, str, bool], Flow]] = WeakKeyDictionary()
+# A run reads each board once. The key holds the trust that it was asked for with.
+_loaded: WeakKeyDictionary[Run, dict[tuple[str, str, bool], Board]] = WeakKeyDictionary()
 
 
 def with_absolute_paths(ports: Values, board: Board) -> Values:
@@ -72,9 +73,11 @@ async def _named(scope: Scope, reference: str, literal: bool) -> Flow:
             return found
         graph = graph.outer
     loaded, key = _loaded.setdefault(scope.run, {}), (base, reference, scope.trusts(literal))
-    if key not in loaded:
-        loaded[key] = await scope.load(reference, literal=literal)
-    return loaded[key]
+    if known := loaded.get(key):
+        Reading(known.base, called=True).keep(known.family()[-1].definition)  # a resumed run may meet this call first
+        return known
+    flow: Any = await scope.load(reference, literal=literal)
+    return loaded.setdefault(key, flow) if flow.kind == "board" else flow
 
 
 async def call(scope: Scope, flow: Flow, arguments: Values, *index: int) -> Values:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from node_engine.core.flow import Chat, Outline, Signature
-from node_engine.core.values import Json, Values, encode
+from node_engine.core.values import Json, Values
 from node_engine.flows.boards.wiring import DEFAULT, EdgeSpec, Node, Wiring, fields_of, lists, rest
 
-_HOST = re.compile(r"(https?)://([a-z0-9.-]+)(?::(\d+))?(?=[/?#\"'`]|\\\"|\{[/?#])", re.IGNORECASE)
+_HOST = re.compile(r"(https?)://([a-z0-9.-]+)(?::(\d+))?(?=[/?#]|\{[/?#]|$)")
 
 
 def is_board(value: Json) -> bool:
@@ -19,7 +19,7 @@ class Contents:
     """All that is written in one file: the board, its subgraphs, and the boards in its nodes' ports."""
 
     def __init__(self, definition: Values) -> None:
-        self._boards = list(_boards_in({"edges": []} | definition))
+        self._boards = list(filter(is_board, _walk({"edges": []} | definition)))
 
     def holds(self, board: Values) -> bool:
         return any(same_board(board, each) for each in self._boards)
@@ -34,10 +34,16 @@ class Contents:
         return {name for kind, ports in self._nodes() if kind == "input" for name in fields_of(ports.get("schema"))}
 
     @cached_property
+    def texts(self) -> set[str]:
+        """What is written in the ports of its handlers. An example in an input's schema does not count."""
+        written = [ports for kind, ports in self._nodes() if kind not in ("input", "output")]
+        return {each for each in _walk(written) if isinstance(each, str)}
+
+    @cached_property
     def hosts(self) -> list[str]:
-        """Each `host:port` that is spelled out in full, as in a URL template. Examples in schemas do not count."""
-        text = encode([ports for kind, ports in self._nodes() if kind not in ("input", "output")]).decode()
-        return [f"{host}:{port or (80 if scheme == 'http' else 443)}" for scheme, host, port in _HOST.findall(text)]
+        """Each `host:port` that those spell out in full, as a URL template does."""
+        found = (match for text in self.texts for match in _HOST.findall(text))
+        return [f"{host}:{port or (80 if scheme == 'http' else 443)}" for scheme, host, port in found]
 
     def _nodes(self) -> Iterator[tuple[Json, Values]]:
         for node in (node for board in self._boards for node in board["nodes"]):
@@ -50,11 +56,10 @@ def same_board(one: Values, other: Values) -> bool:
     return rest(one, "args", "url") == rest(other, "args", "url")
 
 
-def _boards_in(value: Json) -> Iterator[Values]:
-    if is_board(value):
-        yield value
+def _walk(value: Json) -> Iterator[Json]:
+    yield value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _boards_in(item)
+        yield from _walk(item)
 
 
 def opens_with_input(wiring: Wiring) -> bool:
@@ -105,4 +110,4 @@ def outline(wiring: Wiring) -> Outline:
 
 def _label(edge: EdgeSpec) -> str:
     ports = f"{edge.out} → {edge.into}" if edge.out and edge.into and edge.out != edge.into else edge.out or ""
-    return " ".join(filter(None, [ports, edge.optional and "(optional)", edge.constant and "(constant)"]))  # type: ignore[list-item]
+    return (ports + " (optional)" * bool(edge.optional) + " (constant)" * bool(edge.constant)).strip()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
-from node_engine.core.errors import FAILURES, DefinitionError, FlowError, suggest
+from node_engine.core.errors import FAILURES, DefinitionError, FlowError, LimitError, suggest
 from node_engine.core.scope import Outcome, Scope
 from node_engine.core.values import Values, clone, plain
 from node_engine.flows.boards import failures
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 class Traversal:
     """Values are never changed in place, so nodes, queues and events share them. User code gets copies."""
 
-    __slots__ = ("board", "constants", "kits", "memory", "node", "outer", "queues", "scope", "unshown", "visits")
-
     node: Node
 
     def __init__(self, board: Board, scope: Scope, inputs: Values) -> None:
@@ -34,7 +32,9 @@ class Traversal:
         self.unshown: str | None = None  # an argument of the call under way that is too bulky to record each time
         scope.frame.state = self
         caller = scope.frame.caller
-        if not caller or not isinstance(caller.frame.state, Traversal):
+        # Whether a board's own node called it. Text in a path is a call from user code.
+        self.direct = bool(caller and isinstance(caller.frame.state, Traversal) and type(caller.path[-1]) is int)
+        if not self.direct:
             inputs = plain(inputs, "inputs") if scope.run.strict else clone(inputs)
         while caller and not isinstance(caller.frame.state, Traversal):
             caller = caller.frame.caller
@@ -78,13 +78,13 @@ class Traversal:
                         raise failures.uncaught(outputs[ERROR]) from outcome.cause
                     self._follow(node.on_failure.wires, outputs)
                 elif node.type == "output":
-                    return outputs if self._called_by_board() else clone(outputs)
+                    return outputs if self.direct else clone(outputs)
                 else:
                     self._follow(node.on_success.wires, outputs)
             return {}
         finally:
             scope.frame.state = None  # breaks a cycle, so that a large map leaves nothing to collect
-            if (self.memory.answers or self.memory.fresh) and self.outer and self._called_by_board():
+            if (self.memory.answers or self.memory.fresh) and self.outer and self.direct:
                 self.memory.pass_to(self.outer.memory)
 
     def _follow(self, wires: list[Wire], outputs: Values) -> None:
@@ -96,6 +96,11 @@ class Traversal:
                         self._deliver(to, port, value, constant)
             elif out and (value := outputs.get(out)) is not None:
                 self._deliver(to, into, value, constant)
+        if len(self.visits) > (limit := self.scope.run.options.limits.steps):
+            raise LimitError(
+                f"'{self.board.name}' has more visits waiting than the limit of {limit:,} steps allows. "
+                "Give the loop an exit, or raise the `steps` limit."
+            )
 
     def _deliver(self, to: str, port: str, value: object, constant: bool) -> None:
         if constant:
@@ -128,7 +133,8 @@ class Traversal:
         record = failures.record(scope, inputs, outputs[ERROR])
         if isinstance(cause, FlowError):
             cause = cause.__cause__
-        return Outcome(outputs | {ERROR: record}, record["error"], effects, node.on_failure.edges, cause)
+        described = {"type": "Error"} | record["error"]
+        return Outcome(outputs | {ERROR: record}, described, effects, node.on_failure.edges, cause)
 
     def _output(self, scope: Scope, inputs: Values) -> Values | None:
         """The result, if this node ends a call."""
@@ -139,10 +145,6 @@ class Traversal:
             return values
         scope.output(clone(values), bubbled=called)
         return None
-
-    def _called_by_board(self) -> bool:
-        caller = self.scope.frame.caller
-        return caller is not None and caller.frame.state is self.outer is not None
 
     async def _refuse_to_start(self) -> None:
         scope, board = self.scope, self.board

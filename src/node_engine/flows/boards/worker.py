@@ -80,7 +80,7 @@ def javascript(code: str, name: str, argument: Ports, raw: bool, *, memory: int)
     if state == "pending":
         raise Failure("ScriptError", "It awaits a promise that nothing will ever settle.")
     if state == "threw":
-        if "out of memory" in text:
+        if text in ("InternalError: out of memory", "null"):  # null, where not even the error had room
             raise MemoryError
         raise Failure("ScriptError", text.strip())
     if text is None:
@@ -115,37 +115,31 @@ def _ports(result: Any, raw: bool) -> Ports:
 # JSONata.
 
 
-@lru_cache(256)
-def _expression(text: str) -> Any:
-    from jsonata import Jsonata  # type: ignore[import-untyped]
-
-    expression = Jsonata(text)
-    expression.set_output_convert_nulls(False)  # null is a result, and no match is not
-    expression.set_validate_input(False)
-    return expression
-
-
 def jsonata(text: str, document: Any, raw: bool, **_: int) -> Ports:
-    from jsonata import JException, Utils
+    from jsonata import JException, Jsonata, Utils  # type: ignore[import-untyped]
 
+    null = Utils.NULL_VALUE  # to the library, None means "no match"
     try:
-        # With bindings it gets a frame of its own, so that no variable outlives this call.
-        result = _expression(text).evaluate(document, {})
+        expression = Jsonata(text)
+        expression.set_output_convert_nulls(False)
+        expression.set_validate_input(False)
+        result = expression.evaluate(_swap(document, None, null))
     except JException as error:
         raise Failure("JSONataError", str(error)) from None
     if result is None and raw:
         raise Failure("JSONataError", "With `raw`, the result must be an object, and nothing matched.")
-    return {} if result is None else _ports(_plain(result, Utils.NULL_VALUE), raw)
+    return {} if result is None else _ports(_swap(result, null, None), raw)
 
 
-def _plain(value: Any, null: object) -> Any:
+def _swap(value: Any, old: object, new: object) -> Any:
+    """A copy with one null in place of the other, and with 2.0 as 2."""
     if isinstance(value, dict):
-        return {key: _plain(item, null) for key, item in value.items()}
+        return {key: _swap(item, old, new) for key, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item, null) for item in value]
+        return [_swap(item, old, new) for item in value]
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
-    return None if value is null else value
+    return new if value is old else value
 
 
 # JSON Schema.
@@ -227,6 +221,8 @@ def main() -> None:
         for line in sys.stdin.buffer:
             replies.write(_answer(line))
             replies.flush()
+            if sys.platform != "win32":
+                signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 if __name__ == "__main__":

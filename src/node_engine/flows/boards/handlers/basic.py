@@ -2,10 +2,12 @@
 
 from urllib.parse import urljoin
 
+from node_engine.core.errors import TrustError
 from node_engine.core.scope import Scope
 from node_engine.core.values import Values
 from node_engine.flows.boards.failures import PortError
 from node_engine.flows.boards.handlers.ports import port
+from node_engine.flows.boards.references import is_literal
 from node_engine.flows.boards.values import as_text, bounded
 from node_engine.flows.boards.wiring import rest
 
@@ -57,6 +59,9 @@ async def secrets(scope: Scope, ports: Values) -> Values:
     keys = port(ports, "keys", list, [])
     if not all(isinstance(key, str) for key in keys):
         raise PortError(f"The port 'keys' must be a list of names, not {keys!r:.80}.")
+    if scope.trusted and not scope.trusts(is_literal(scope, ports, "keys")):
+        for key in set(keys) - scope.frame.state.board.contents.texts:
+            raise TrustError(f"A caller may not choose the secret '{key}'. Write its name in the board.")
     return await scope.secrets(keys)
 
 

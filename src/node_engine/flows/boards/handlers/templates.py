@@ -1,6 +1,7 @@
 """Handlers that fill in text."""
 
 import re
+from urllib.parse import quote
 
 from node_engine.core.scope import Scope
 from node_engine.core.values import Json, Values
@@ -27,22 +28,27 @@ async def prompt_template(scope: Scope, ports: Values) -> Values:
 
 
 async def url_template(scope: Scope, ports: Values) -> Values:
-    from urllib.parse import quote
-
-    from uri_template import expand
-
     # Port names often have a dash, which RFC 6570 allows in a name only if it is encoded.
     values = {name.replace("-", "%2D"): _variable(value) for name, value in rest(ports, "template").items()}
     pieces, size = _EXPRESSION.split(port(ports, "template", str)), 0
     for number, piece in enumerate(pieces):
         if number % 2 == 0:
             pieces[number] = quote(piece, safe="%:/?#[]@!$&'()*+,;=")
-        elif (text := expand(f"{{{piece.replace('-', '%2D')}}}", **values)) is None:
-            raise PortError(f"{{{piece}}} is not a valid part of a URL template.")
         else:
-            pieces[number] = text.replace("%2D", "-") if "-" in piece else text
-            require_room(size := size + len(text), scope)
+            pieces[number] = _expand(piece, values)
+            require_room(size := size + len(pieces[number]), scope)
     return {"url": "".join(pieces)}
+
+
+def _expand(expression: str, values: Values) -> str:
+    from uri_template import URITemplate
+
+    try:
+        template = URITemplate(f"{{{expression.replace('-', '%2D')}}}")
+        text = "".join(part.expand(values) or "" for part in template.expansions)
+    except Exception as error:  # the library's errors share no base class
+        raise PortError(f"{{{expression}}} cannot be expanded in a URL template ({error}).") from None
+    return text.replace("%2D", "-") if "-" in expression else text
 
 
 def _variable(value: Json) -> Json:
