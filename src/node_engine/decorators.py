@@ -13,7 +13,7 @@ import msgspec
 
 from node_engine.core.bridge import blocking, either, on_run_loop, tell
 from node_engine.core.errors import DefinitionError, NotJsonError
-from node_engine.core.scope import Call, Scope, current
+from node_engine.core.scope import Call, Scope, current, leave
 from node_engine.core.values import Json, clone, plain, sketch
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -119,7 +119,7 @@ def _inside(call: Call) -> Iterator[None]:
         tell(call.scope, call.fail, error)
         raise
     finally:
-        current.reset(token)
+        leave(token)
 
 
 async def _close(call: Call, stored: Json, wait: bool) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 from support import collect, of_type, steps
@@ -182,3 +183,21 @@ def test_a_program_that_ends_while_its_run_is_paused_leaves_it_resumable(store):
     later = open_run(runner.id, store=store)
     assert asyncio.run(later.run({"answer": "Ada"}))
     assert later.outputs["answer"] == "Ada"
+
+
+@pytest.mark.filterwarnings("error")
+async def test_a_paused_runner_can_simply_be_dropped(store):
+    async def call(flow, component):
+        flow.context |= await call_flow(steps(("p", "Parallel", {"branches": [ASKING["flow"]]})))
+
+    runner = create_runner(steps(("c", "call")), components={"call": call}, store=store)
+    await runner.run()
+    name, before = runner.id, store.info(runner.id)
+    del runner
+    for _ in range(3):
+        await asyncio.sleep(0.02)  # for the last timer that holds it, and then for any late write
+        gc.collect()
+    assert store.info(name) == before
+    later = open_run(name, store=store, components={"call": call})
+    assert await later.run({"name": "Ada"})
+    assert later.outputs["name"] == "Ada"

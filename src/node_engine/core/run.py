@@ -20,7 +20,7 @@ from node_engine.core.listeners import Listeners
 from node_engine.core.options import Options
 from node_engine.core.questions import Questions
 from node_engine.core.record import RunInfo, Status
-from node_engine.core.scope import TURN, Frame, Outcome, Scope, current
+from node_engine.core.scope import TURN, Frame, Outcome, Scope, current, leave
 from node_engine.core.secrets import Vault
 from node_engine.core.values import Json, Values, clone, encode, plain, sketch
 
@@ -122,8 +122,12 @@ class Run:
             await self._stop(status, self.journal.failure if self.journal else None)
             if not asked:
                 raise
+        except GeneratorExit:  # dropped while paused: its record must stay as it is
+            if self.journal:
+                self.journal.failure = PausedError("The run was dropped.")
+            raise
         finally:
-            current.reset(token)
+            leave(token)
             self.over = True
             self._count_as(False)
             if self.on_rest:
@@ -265,7 +269,7 @@ class Run:
         tasks = [self.loop.create_task(strand) for strand in strands]
         try:
             await asyncio.gather(*tasks)
-        except BaseException:
+        except (*FAILURES, Halt, asyncio.CancelledError):
             await _cancel(tasks)
             raise
 

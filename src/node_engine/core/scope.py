@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -29,6 +29,13 @@ T = TypeVar("T")
 TURN = 0.002  # seconds that a run may keep the event loop to itself
 
 current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+def leave(token: Token[Scope | None]) -> None:
+    try:  # noqa: SIM105 (hot)
+        current.reset(token)
+    except ValueError:  # a paused run that its owner has dropped is unwound by the garbage collector, from anywhere
+        pass
 
 
 class Outcome(Struct):
@@ -105,7 +112,7 @@ class Scope(Struct, eq=False):
             return outcome
         finally:
             scope.closed = True
-            current.reset(token)
+            leave(token)
             self.detach()
 
     async def skip(self, index: int, node: Values, inputs: Values, missing: list[str]) -> None:
@@ -211,7 +218,7 @@ class Scope(Struct, eq=False):
             call.fail(error)
             raise
         finally:
-            current.reset(token)
+            leave(token)
         if wait:
             await self.run.commit()
         return result

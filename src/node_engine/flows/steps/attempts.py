@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from node_engine.components.contract import FlowComponent
 from node_engine.core.errors import FAILURES, LimitError, describe
-from node_engine.core.scope import Scope, current
+from node_engine.core.scope import Scope, current, leave
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values, clone
 
@@ -83,5 +83,5 @@ async def _attempt(scope: Scope, number: int, seconds: float | None) -> AsyncIte
         if timer:
             timer.cancel()
         place.closed = True
-        current.reset(token)
+        leave(token)
         scope.detach()
