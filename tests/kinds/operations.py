@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 from node_engine import ask, call_flow, idempotency_key, step, storage
 from node_engine.core.scope import current
@@ -20,7 +21,7 @@ class Fuse:
 
 @step
 async def work(value):
-    with open("work.log", "a") as log:
+    with Path("work.log").open("a") as log:
         print("-".join(map(str, current.get().path)), idempotency_key(), file=log)
     Fuse.moment()
     return f"{value}w"
