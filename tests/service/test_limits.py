@@ -64,6 +64,12 @@ def test_endless_nesting_hits_its_limit(server, root):
     assert server.get(f"/runs/{result['status']['run_id']}/tree").status == 200
 
 
+def test_endless_nesting_that_branches_hits_a_limit_too(server):
+    branch = steps(("again", "InvokeFlow", {"flow_definition": "{{child}}"}))["flow"]
+    child = steps(("both", "Parallel", {"branches": [branch, branch]}))
+    assert "without end" in server.post("/invoke", child | {"context": {"child": child}}).json["status"]["error"]
+
+
 def test_plain_functions_that_block_hold_up_nobody(server, calls):
     runs = [server.run(steps(("open", "gate")), wait=False) for _ in range(50)]
     wait_until(lambda: len(calls()) == 50)

@@ -105,7 +105,6 @@ def _serve_on(
         ready(lambda: setattr(server, "should_exit", True))
         gc.freeze()  # what is loaded by now stays, and need not be searched for garbage again
         gc.set_threshold(20_000)  # most runs are over by then, so each is looked at once
-        gc.set_threshold(20_000)  # by default it searches several times within the life of one request
         await server.serve([listener])
 
     with listener, asyncio.Runner(loop_factory=_new_loop) as runner:
