@@ -24,7 +24,7 @@ KNOWN = 100  # stored memories that the model is told not to repeat
 
 _INSTRUCTIONS = (
     "You are given a conversation. List the facts in it that are worth remembering, leaving out those already known. "
-    'Each must make sense alone. Answer in JSON: {"memories": [{"label": "a few words", "details": "one sentence"}]}'
+    "Answer in JSON, with a list of memories. Each has a short label, and details that make sense alone."
 )
 _FIELDS = {"label": {"type": "string", "maxLength": 60}, "details": {"type": "string", "maxLength": 300}}
 _MEMORY = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS), "additionalProperties": False}

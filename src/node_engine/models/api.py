@@ -15,7 +15,7 @@ from node_engine.models.shapes import Shape
 
 EMBED_BATCH = 256  # texts in one request
 
-STREAMED: Values = {"stream": True, "stream_options": {"include_usage": True}}
+STREAMED: Values = {"stream": True}
 
 
 def chat(

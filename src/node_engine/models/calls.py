@@ -30,6 +30,8 @@ class ModelCall(Struct):
 
     def __post_init__(self) -> None:
         self.body = plain({key: value for key, value in self.body.items() if value is not None}, "request")
+        if self.body.get("stream"):  # or else a stream does not say how many tokens it used
+            self.body.setdefault("stream_options", {"include_usage": True})
 
     async def reply(self, *, chunks: bool = False, field: str | None = None) -> Values:
         """The server's whole reply. With `chunks`, streamed text is also sent as chunk events of `field`."""
@@ -142,12 +144,9 @@ async def _ask_for_key(scope: Scope | None, endpoint: Endpoint) -> None:
             await scope.secrets([name])
         endpoint.key = run.vault.values.get(name)
     if not endpoint.key:
-        connection = name.removesuffix(".api_key")
-        fix = f"Run: node-engine connection update -n {connection} --set api_key=…"
-        raise KeyNeededError(
-            f"The model '{endpoint.model}' needs a key. "
-            + (fix if connection != name else f"Set {name} in the environment or in .env.")
-        )
+        owner = name.removesuffix(".api_key")
+        fix = f"Set {name} in the environment or in .env" if owner == name else f"Give '{owner}' an api_key"
+        raise KeyNeededError(f"The model '{endpoint.model}' needs a key. {fix}.")
 
 
 def _cut(reply: Values) -> list[str]:

@@ -18,8 +18,8 @@ REQUIRED: Any = object()
 
 def guard(secret: object, name: str | None = None) -> None:
     """Have `secret` masked in all that this process stores or sends out."""
-    if isinstance(secret, str) and secret:
-        SHARED.add(name or f"key-{digest(secret.encode(), 3)}", secret)
+    if isinstance(secret, str) and not secret.startswith("${"):  # that is only where to find it
+        SHARED.add(name or f"key-{digest(secret.encode(), 3)}", secret.strip())
 
 
 class Connection:
@@ -199,8 +199,7 @@ class ModelConfiguration:
 
     def __setstate__(self, state: Values) -> None:
         vars(self).update(state)
-        if not str(key := vars(self)["api_key"]).startswith("${"):
-            guard(key)
+        guard(vars(self)["api_key"])
 
     @classmethod
     def from_connection(cls, connection: Connection, *args: Any, **given: Any) -> Self:
@@ -225,9 +224,7 @@ class ModelConfiguration:
             return made
         from node_engine.models.stored import get_connection
 
-        made = cls.from_connection(get_connection(given["connection"]), given[first])
-        vars(made)["connection"] = given["connection"]
-        return made
+        return cls.from_connection(get_connection(given["connection"]), given[first])
 
 
 @dataclass

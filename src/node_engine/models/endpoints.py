@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from msgspec import Struct
 
@@ -49,7 +49,7 @@ class Endpoint(Struct):
         return self.address == OPENAI or self.azure_version is not None
 
     def url(self, api: Api) -> str:
-        address = self.address.rstrip("/")
+        address = self.address.strip().rstrip("/")
         if not self.azure_version or address.endswith("/openai/v1"):
             return f"{address}/{api}"
         deployment, version = quote(self.model or "", safe=""), quote(self.azure_version)
@@ -124,7 +124,8 @@ def _service(name: str) -> Connection:
 
 
 def _connected(connection: Connection, model: str | None) -> Endpoint:
-    given = (model or connection.get("model"), connection.get("api_key"), f"{connection.name or 'model'}.api_key")
+    place = urlsplit(connection.get("base_url") or connection.get("api_base") or OPENAI).netloc.rpartition("@")[2]
+    given = (model or connection.get("model"), connection.get("api_key"), f"{connection.name or place}.api_key")
     if isinstance(connection, OpenAIConnection):
         return Endpoint(connection.base_url or OPENAI, *given, None, connection.organization)
     if isinstance(connection, ServerlessConnection):

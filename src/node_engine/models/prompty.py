@@ -19,6 +19,7 @@ from node_engine.models.connections import (
     Connection,
     ModelConfiguration,
     OpenAIModelConfiguration,
+    guard,
 )
 from node_engine.models.endpoints import ModelError, settings_of
 from node_engine.models.references import resolve
@@ -52,9 +53,12 @@ class Record(dict[str, Any]):
     """A server's reply, whose fields are attributes too, as in the `openai` package."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "model_dump":
+        if name.startswith("_"):
             raise AttributeError(name)
         return _as_record(self.get(name))
+
+    def model_dump(self, **_: Any) -> Values:
+        return dict(self)
 
 
 class _Prompty:
@@ -72,6 +76,7 @@ class _Prompty:
         self.template = Template(body, str(path), strict=True, first_line=first_line)
         self._sample = header.sample
         _check(self.model.configuration, path)
+        guard(self.model.configuration.get("api_key"))  # now, because a run stores this file before any call
 
     @classmethod
     def load(cls, source: str | os.PathLike[str], model: Mapping[str, Any] | None = None) -> Self:

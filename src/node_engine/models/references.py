@@ -24,5 +24,5 @@ def resolve(value: Json, folder: Path | None = None, *, env: bool = True) -> Jso
         read = read_document if name.lower().endswith((".json", ".yaml", ".yml")) else read_text
         return read(folder / name) if folder else value
     if env and name not in os.environ:
-        raise DefinitionError(f"{match[0]} has no value. Set {name} in the environment or in .env.")
+        raise DefinitionError(f"{match[0]} has no value. Set {name} in the environment.")
     return os.environ[name] if env else value

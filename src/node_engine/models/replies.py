@@ -25,10 +25,13 @@ def message_of(reply: Values) -> Values:
     if choice.get("finish_reason") == "content_filter":
         raise ModelError(f"The provider's content filter stopped the answer.{_filtered(choice)}")
     calls = {key: message[key] for key in ("tool_calls", "function_call") if message.get(key)}
-    content = message.get("content")
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
+    content = _text(message.get("content") or "")
     return {"role": "assistant", "content": content or (None if calls else "")} | calls
+
+
+def _text(content: Json) -> str:
+    """Some servers send a list of parts."""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
 def usage_of(reply: Values) -> dict[str, int] | None:
@@ -73,18 +76,25 @@ async def read_stream(response: aiohttp.ClientResponse, on_text: Callable[[str],
             continue
         chunk = parse(data)
         if not isinstance(chunk, dict) or chunk.get("error"):
-            raise ModelError(f"The model failed in the middle of its answer: {explain(chunk)}")
+            raise _broken(chunk)
         # Azure's first chunk has no choices, and an empty id and model. The last may hold only the usage.
         reply |= {key: value for key, value in chunk.items() if value and key not in ("choices", "obfuscation")}
         for part in chunk.get("choices") or ():
-            index = part.get("index") or 0
-            if index not in choices:
-                choices[index] = _Choice(index)
-            if (text := choices[index].take(part)) and not index:
+            try:
+                if (index := part.get("index") or 0) not in choices:
+                    choices[index] = _Choice(index)
+                text = choices[index].take(part)
+            except (AttributeError, TypeError):
+                raise _broken(chunk) from None
+            if text and not index:
                 on_text(text)
     if not choices or not (done or all(each.fields["finish_reason"] for each in choices.values())):
         raise NetworkError("The model's answer broke off before its end.")
     return reply | {"object": "chat.completion", "choices": [choices[index].whole() for index in sorted(choices)]}
+
+
+def _broken(chunk: Json) -> ModelError:
+    return ModelError(f"The model failed in the middle of its answer: {explain(chunk)}")
 
 
 class _Choice:
@@ -95,12 +105,12 @@ class _Choice:
         self.open: dict[int | None, Values] = {}
         self.function_call: Values = {}
 
-    def take(self, part: Values) -> str | None:
+    def take(self, part: Values) -> str:
         self.fields |= {key: part[key] for key in ("finish_reason", "content_filter_results") if part.get(key)}
         delta = part.get("delta") or {"content": part.get("text")}
         for key in ("content", "refusal", "reasoning_content"):
             if delta.get(key):
-                self.texts.setdefault(key, []).append(delta[key])
+                self.texts.setdefault(key, []).append(_text(delta[key]))
         for piece in delta.get("tool_calls") or ():
             index, call = piece.get("index"), self.open.get(piece.get("index"))
             # Some servers give every call the same index, or none. A new id then tells them apart.
@@ -111,7 +121,7 @@ class _Choice:
             _extend(call["function"], piece.get("function") or {})
         if delta.get("function_call"):
             _extend(self.function_call, delta["function_call"])
-        return delta.get("content")
+        return _text(delta.get("content") or "")
 
     def whole(self) -> Values:
         message: Values = {"role": "assistant"} | {key: "".join(parts) or None for key, parts in self.texts.items()}

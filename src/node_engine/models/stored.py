@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 from node_engine.core.errors import DefinitionError, NotFoundError, StoreError, suggest
 from node_engine.core.values import Json, Values, encode
 from node_engine.files import read_document, read_text
+from node_engine.importing import stamp
 from node_engine.models.connections import HIDDEN, TYPES, Connection, CustomConnection
 
 VERSION = 1
@@ -34,7 +36,7 @@ def connection_names() -> list[str]:
 def look_up(name: str) -> Json:
     """A connection's document, secrets included, or None. `$NAME` gives a variable, if it sets up a model."""
     if name.startswith("$"):
-        value = os.environ.get(name[1:], "") if re.fullmatch(r"\$\w+", name, re.ASCII) else ""
+        value = _variable(name[1:]) if re.fullmatch(r"\$\w+", name, re.ASCII) else ""
         return value if name.startswith(("$OPENAI_", "$AZURE_OPENAI_")) or "endpoint|" in value.lower() else None
     if not _NAME.fullmatch(name) or not (file := folder() / f"{name}.json").is_file():
         return None
@@ -42,6 +44,22 @@ def look_up(name: str) -> Json:
     if not isinstance(document, dict) or document.pop("version", None) != VERSION:
         raise StoreError(f"{file} is not a connection of format {VERSION}. Upgrade Node Engine, or delete it.")
     return document
+
+
+def _variable(name: str) -> str:
+    """From the environment, or else from the `.env` here, which a library must not load into the environment."""
+    if name in os.environ or not (version := stamp(".env")):
+        return os.environ.get(name, "")
+    return _env_file(Path(".env").absolute(), version).get(name) or ""
+
+
+@lru_cache(maxsize=8)
+def _env_file(file: Path, version: object) -> Values:
+    from io import StringIO
+
+    from dotenv import dotenv_values
+
+    return {} if file.is_dir() else dict(dotenv_values(stream=StringIO(read_text(file))))
 
 
 def model_variable(name: str) -> str | None:
@@ -108,11 +126,7 @@ def stand_ins(connection: Connection) -> list[str]:
 def read_connection_file(file: Path) -> Values:
     """Its fields. Every line of a `.env` file is a secret of a custom connection."""
     if file.name.endswith(".env"):
-        from io import StringIO
-
-        from dotenv import dotenv_values
-
-        return {"type": "custom", "secrets": dict(dotenv_values(stream=StringIO(read_text(file))))}
+        return {"type": "custom", "secrets": dict(_env_file(file.absolute(), stamp(str(file))))}
     if not isinstance(document := read_document(file), dict):
         raise DefinitionError(f"{file} must hold a connection: `name`, `type` and that type's fields.")
     return document

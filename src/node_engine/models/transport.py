@@ -29,6 +29,7 @@ MAX_WAIT = 600  # seconds; a server that asks for more is out of quota for the d
 MAX_PATIENCE = 3600  # seconds of waiting for one call
 OUR_FORMAT = "structured_answer"  # names a response format that we made, and so may do without
 
+_OUT_OF_CREDIT = ("insufficient_quota", "credit_balance_exhausted", "spend_limit_exceeded", "usage_limit_exceeded")
 _answered: Counter[str] = Counter()  # calls that succeeded, by address
 
 
@@ -95,8 +96,8 @@ async def _attempt(endpoint: Endpoint, api: Api, body: Values, on_text: Callable
         if response.status == 200 and response.content_type == "text/event-stream":
             return await read_stream(response, on_text)
         reply = parse(await net.read_body(response))
-    fits = isinstance(reply, dict) and isinstance(items := reply.get("choices") or reply.get("data"), list) and items
-    if response.status != 200 or not fits or ("data" if api == "embeddings" else "choices") not in reply:
+    items = reply.get("data" if api == "embeddings" else "choices") if isinstance(reply, dict) else None
+    if response.status != 200 or not (items and isinstance(items, list) and isinstance(items[0], dict)):
         raise _RefusedError(endpoint, response.status, response.headers, reply)
     return dict(reply)
 
@@ -117,7 +118,7 @@ def _simplify(body: Values, complaint: str) -> bool:
 
 
 def _policy(error: _RefusedError) -> Policy | None:
-    if error.headers.get("x-should-retry") == "false" or "insufficient_quota" in error.text:
+    if error.headers.get("x-should-retry") == "false" or any(code in error.text for code in _OUT_OF_CREDIT):
         return None
     if error.status in (408, 409) or (error.status >= 500 and error.status != 501):
         return BUSY
