@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,6 +18,7 @@ from node_engine.batch.data import data_files, rows_in_memory
 from node_engine.batch.links import Site, ThisMachine
 from node_engine.batch.mapping import DATA, INPUTS, OUTPUTS, Mapper, Work, parse_mapping
 from node_engine.batch.messages import Loaded, Setup
+from node_engine.batch.pacing import Pacer
 from node_engine.batch.plan import Plan
 from node_engine.batch.pool import Pool
 from node_engine.batch.progress import LOG, Progress
@@ -68,7 +68,7 @@ class Job:
         """A fault of the flow or the data is left in the batch's `error`. Ctrl-C is raised, once all is saved."""
         with closing(self._progress), closing(self._site()) as site:
             request = self._request
-            pool = Pool(site, self, request.concurrency, bool(request.one_per_process))
+            pool = Pool(site, Pacer(site, request.concurrency, bool(request.one_per_process)), self)
             with closing(pool):
                 loaded = pool.load()
                 self._add(loaded)
@@ -142,7 +142,7 @@ class Job:
                 self.finished([])
                 faults = [self._failures()] if info.failed else []
                 if loaded.aggregates:
-                    result = pool.aggregate(self._kept() for _ in count())
+                    result = pool.aggregate(self._kept)
                     info.metrics, info.usage = result.metrics, _sum(info.usage, result.usage)
                     faults += [f"The aggregation failed: {result.error}"] if result.error else []
         info.status, info.error = "Completed", " ".join(faults) or None

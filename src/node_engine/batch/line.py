@@ -14,7 +14,7 @@ from node_engine.core import events as ev
 from node_engine.core.errors import EngineError, LimitError, describe
 from node_engine.core.flow import Flow
 from node_engine.core.options import Options
-from node_engine.core.record import Commit, SessionWrite, decode_events
+from node_engine.core.record import Commit, Record, SessionWrite, decode_events
 from node_engine.core.run import Run
 from node_engine.core.values import Json, Values, decode, encode, plain
 from node_engine.store.batches import Finished
@@ -32,7 +32,8 @@ class Line:
 
     def __init__(self, number: int | None, flow: Flow, options: Options) -> None:
         self.number, self.started = number, perf_counter()
-        self.run = Run(flow, replace(options, record=self))
+        record: Record = self
+        self.run = Run(flow, replace(options, record=record))
         self._commits: list[bytes] = []
         self._session: dict[tuple[str, str], Json] = {}
 
@@ -45,6 +46,7 @@ class Line:
     def time_out(self, limit: float) -> None:
         self.timed_out = True
         self.run.error = too_slow(limit)
+        self.run.stop("interrupted")
 
     def result(self, inputs: Values, definition: bytes) -> Done:
         """`definition` is left out of the trace, since the batch keeps it once for all its lines."""
@@ -68,7 +70,7 @@ class Line:
         data, vault = encode(value), self.run.vault
         return encode(vault.mask(value)) if vault.occurs_in(data) else data
 
-    def commit(self, commit: Commit, done: Callable[[Exception | None], None]) -> None:
+    def commit(self, commit: Commit, done: Callable[[Exception | None], None], loop: object) -> None:
         if commit.run is self.run.info:  # not a background run's
             self._commits.append(commit.events[1:-1])
         for write in commit.writes or ():

@@ -1,11 +1,12 @@
 """What a coordinator and its workers say to each other, over a pipe or through a cluster."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from node_engine.batch.gauge import State
 from node_engine.core.values import Json, Values
 from node_engine.store.batches import Finished
 
@@ -102,7 +103,7 @@ class Said(Message):
 class Pulse(Message):
     """A sign of life, and what has held the lines up since the last one."""
 
-    state: Literal["idle", "waiting", "computing", "blocked"]
+    state: State
     slots: int
 
 

@@ -12,17 +12,18 @@ from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack
 from itertools import chain
-from time import perf_counter, process_time
+from time import perf_counter
 from typing import Any
 
 from node_engine.api import flush_spans, make_options
 from node_engine.batch import messages as m
+from node_engine.batch.gauge import Gauge
 from node_engine.batch.line import Line
 from node_engine.batch.prints import Prints
 from node_engine.core import events as ev
 from node_engine.core.errors import FAILURES, InputError, NotFoundError, describe
 from node_engine.core.flow import Flow, Outline, Signature
-from node_engine.core.run import TOP, TURN
+from node_engine.core.run import TOP
 from node_engine.core.scope import Frame, Scope
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import Json, Values, decode, encode, sketch
@@ -30,8 +31,7 @@ from node_engine.flows.dedicated import dedicated
 from node_engine.flows.load import load
 
 TIMEOUT = 600  # seconds for one line
-FIRST_TICK, LAST_TICK = 0.008, 0.25  # seconds between pulses: soon after a change, and when things are steady
-WAITING = 0.4  # a process that uses less of a core than this is waiting for something
+TICK, PULSE = 0.008, 0.25  # seconds between looks at the lines, and between signs of life
 
 
 class Worker:
@@ -51,8 +51,10 @@ class Worker:
         self._busy = 0  # slots that are being built, or have a line
         self._most = sys.maxsize  # lowered if another replica cannot be built
         self._deadlines: dict[Line, tuple[float, asyncio.Future[None]]] = {}
-        self._build_seconds = 0.0
-        self._tick: asyncio.TimerHandle | None = None
+        self._building, self._build_seconds = 0, 0.0
+
+        self._gauge, self._ticking = Gauge(), False
+        self._pulse, self._pulsed = m.Pulse("idle", 0), 0.0
 
     def serve(self, subject: Any, incoming: Iterator[list[Any]]) -> None:
         threading.Thread(target=self._listen, args=[incoming], daemon=True).start()
@@ -87,10 +89,11 @@ class Worker:
         match message:
             case m.Assign():
                 self._queue += message.lines
-                changed, self._slots = message.slots != self._slots, message.slots
+                if message.slots != self._slots:
+                    self._slots = message.slots
+                    self._gauge.reset()
                 self._fill_slots()
-                if changed:
-                    self._watch(FIRST_TICK)
+                self._watch()
             case m.Kept():
                 self._kept += map(decode, message.values)
             case m.Aggregate():
@@ -142,7 +145,12 @@ class Worker:
 
     async def _build(self) -> Flow:
         began, replica = perf_counter(), self._flow.replica()
-        await replica.prepare()
+        self._building += 1
+        try:
+            await replica.prepare()
+        finally:
+            self._building -= 1
+            self._gauge.reset()
         self._build_seconds = perf_counter() - began
         return replica
 
@@ -217,34 +225,30 @@ class Worker:
 
     # Keeping watch.
 
-    def _watch(self, delay: float, since: tuple[float, float] | None = None) -> None:
-        if self._tick:
-            self._tick.cancel()
-        now = perf_counter()
-        self._tick = self._loop.call_later(delay, self._pulse, delay, now + delay, since or (now, process_time()))
+    def _watch(self) -> None:
+        if not self._ticking:
+            self._ticking = True
+            self._loop.call_later(TICK, self._tick, perf_counter() + TICK)
 
-    def _pulse(self, delay: float, due: float, since: tuple[float, float]) -> None:
-        """Enforce the time limit, and say whether more slots or more processes would help."""
-        now, used = perf_counter(), process_time()
+    def _tick(self, due: float) -> None:
+        """Enforce the time limit, and say how things are going."""
+        now = perf_counter()
         late = now - due
         for line, (deadline, over) in self._deadlines.items():
-            if late > LAST_TICK and len(self._deadlines) > 1:  # any one of them may have held the loop
+            if late > PULSE and len(self._deadlines) > 1:  # any one of them may have held the loop
                 self._deadlines[line] = deadline + late, over
             elif now > deadline and not over.done():
                 line.time_out(self._timeout)
-                line.run.stop("interrupted")
                 over.set_result(None)
-        # Another slot is worth building once the lines have waited as long as building one takes.
-        seconds, pulse = now - since[0], m.Pulse("idle", self._slots)
-        if len(self._deadlines) < max(self._busy, 1):
-            since = now, used
-        elif seconds >= self._build_seconds:
-            blocked = late > max(delay, 5 * TURN)
-            pulse.state = "computing" if used - since[1] > WAITING * seconds else "blocked" if blocked else "waiting"
-            if delay == LAST_TICK and seconds > 8 * LAST_TICK:
-                since = now, used
-        self.send(pulse)
-        self._watch(min(2 * delay, LAST_TICK), since)
+        pulse = m.Pulse("idle", self._slots)
+        if not self._building:
+            pulse.state = self._gauge.read(late, self._build_seconds)
+        if pulse != self._pulse or now - self._pulsed > PULSE:
+            self._pulse, self._pulsed = pulse, now
+            self.send(pulse)
+        self._ticking = False
+        if self._busy:
+            self._watch()
 
 
 class _Aggregation(Flow):
