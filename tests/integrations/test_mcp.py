@@ -212,6 +212,15 @@ def test_without_the_extra(root):
     assert "pip install '.[mcp]'" in reply.message
 
 
+async def test_a_malformed_schema_and_a_broken_flow_spoil_nothing(root, tmp_path):
+    (tmp_path / "hello.json").write_text((root / "hello.json").read_text().replace('"string"', '"text"'))
+    (tmp_path / "broken.json").write_text('{"flow": [')
+    async with Client(over_stdio(tmp_path)) as client:
+        (tool,) = (await client.list_tools()).tools
+        assert tool.input_schema == {"type": "object", "properties": {"name": {}}, "required": ["name"]}
+        assert (await client.call_tool("hello", {"name": "Ada"})).structured_content == {"text": "Hello Ada"}
+
+
 def test_a_root_that_is_not_there():
     assert "does not exist" in cli("mcp", "nowhere", check=False).stderr
 

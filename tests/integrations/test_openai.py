@@ -289,3 +289,8 @@ def test_a_real_model_streams_and_its_tokens_are_counted(root, model):
                     > counted.prompt_tokens
                     > 0
                 )
+
+
+def test_text_that_a_later_step_may_change_is_not_streamed(root, model):
+    with Server("serve", root) as server:
+        assert Talk(client_of(server), "censored.json", stream=True)("Count from one to five.") == "Withheld."

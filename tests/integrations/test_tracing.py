@@ -11,9 +11,10 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
+from mcp import Client, StdioServerParameters
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from service_support import Server
-from support import cli, free_port, wait_until
+from support import BIN, cli, free_port, wait_until
 
 CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 CLIENT, ERROR = 3, 2
@@ -196,6 +197,15 @@ def test_workers_flush_and_runs_that_are_cut_short_end_their_spans(received, roo
     assert len(received.named("invoke_workflow echo")) == 6
     assert received.one("hang").parent_span_id == received.one("invoke_workflow hang").span_id
     assert received.one("invoke_workflow hang")["node_engine.run.status"] == "interrupted"
+
+
+async def test_an_mcp_client_is_the_parent_of_the_run(received, root):
+    arguments = ["mcp", str(root), "--store", "none"]
+    async with Client(
+        StdioServerParameters(command=str(BIN / "node-engine"), args=arguments, env=dict(os.environ))
+    ) as client:
+        await client.call_tool("echo", {}, meta={"traceparent": f"00-{'3' * 32}-{'3' * 16}-01"})
+    assert received.tree(b"\x33" * 8) == [("invoke_workflow echo", [("echo", [])])]
 
 
 def test_a_batch(received, root):

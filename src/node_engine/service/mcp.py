@@ -39,7 +39,7 @@ class _Exchange(Response):
         await self._tools.serve_request(scope, receive, send)
 
 
-@routes.add("POST", "/mcp", takes=Values, gives=Values, headers=("X-Session-Id",))
+@routes.add("POST", "/mcp", takes=Values, gives=Values, fails=Values, headers=("X-Session-Id",))
 async def mcp(call: Call) -> Response:
     """A JSON-RPC message of the Model Context Protocol. Each flow is a tool."""
     return _Exchange(await in_thread(tools_of, call.service))  # the first call's imports take half a second

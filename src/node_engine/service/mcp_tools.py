@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 from pathlib import PurePosixPath
 from typing import Any
 
+from jsonschema import Draft202012Validator, SchemaError
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
@@ -148,7 +149,9 @@ class _Call:
         text = result if isinstance(result, str) else encode(result).decode()
         # A client rejects the whole result if a value belies its declared type. The text still has that value.
         schema = _outputs(self._flow.signature().outputs)
-        fitting = {name: value for name, value in outputs.items() if not answers.first_fault(schema, {name: value})}
+        declared = outputs.keys() & schema.get("properties", {})
+        misfits = {name for name in declared if answers.first_fault(schema, {name: outputs[name]})}
+        fitting = {name: value for name, value in outputs.items() if name not in misfits}
         return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=fitting)
 
     async def _ask(self, info: RunInfo, request: Request, fault: str = "") -> Result:
@@ -207,9 +210,18 @@ def _tool(name: str, flow: FlowInfo) -> types.Tool:
         name=name,
         title=flow.name,
         description=flow.description or f"Runs the flow '{flow.name}'.",
-        input_schema=inputs | {"type": "object"},
-        output_schema=outputs if outputs.get("properties") else None,
+        input_schema=_valid(inputs | {"type": "object"}),
+        output_schema=_valid(outputs) if outputs.get("properties") else None,
     )
+
+
+def _valid(schema: Values) -> Values:
+    """Nothing checks a board's schemas, and some clients refuse all the tools if one is malformed."""
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError:
+        return schema | {"properties": {name: {} for name in schema.get("properties", ())}}
+    return schema
 
 
 def _outputs(schema: Values) -> Values:

@@ -57,7 +57,7 @@ async def list_models(call: Call) -> Values:
     return {"object": "list", "data": [_model(each.path) for each in await _chats(call.service)]}
 
 
-@routes.add("GET", "/v1/models/{model:path}", gives=Values)
+@routes.add("GET", "/v1/models/{model:path}", gives=Values, fails=Values)
 async def get_model(call: Call, model: str) -> Response:
     """One chat flow, as OpenAI describes a model."""
     try:
@@ -68,7 +68,13 @@ async def get_model(call: Call, model: str) -> Response:
 
 
 @routes.add(
-    "POST", "/v1/chat/completions", takes=ChatRequest, gives=Values, media=(JSON, EVENTS), headers=("X-Session-Id",)
+    "POST",
+    "/v1/chat/completions",
+    takes=ChatRequest,
+    gives=Values,
+    fails=Values,
+    media=(JSON, EVENTS),
+    headers=("X-Session-Id",),
 )
 async def chat_completion(call: Call) -> Response:
     """Give the last message to the chat flow that `model` names, and answer as OpenAI does.

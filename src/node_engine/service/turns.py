@@ -2,19 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from node_engine.core import events as ev
-from node_engine.core.errors import ConflictError, InputError, PausedError
+from node_engine.core.errors import ConflictError, InputError, NotFoundError, PausedError
 from node_engine.core.flow import Chat, Flow
 from node_engine.core.journal import ChunkGuard
 from node_engine.core.record import Request
 from node_engine.core.runner import Runner
 from node_engine.core.values import Values
+from node_engine.flows.steps import StepFlow
 from node_engine.runs import answers
 from node_engine.service.conversations import Bookmark, Conversations
 from node_engine.service.offers import label, waiting, wants_message
 from node_engine.service.state import Service
+from node_engine.service.streaming import drafting_steps
 from node_engine.service.wire import Refusal
 
 USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
@@ -31,6 +34,7 @@ class Turn:
         self._runner: Runner | None = None
         self._pieces: asyncio.Queue[str | None] = asyncio.Queue()
         self._field, self._said = chat.output, ""
+        self._drafting = drafting_steps(flow, str(chat.output)) if isinstance(flow, StepFlow) else set()
         self.run_id = ""
         self.usage = dict.fromkeys(USAGE, 0)
 
@@ -43,8 +47,7 @@ class Turn:
             sent.append(piece)
             yield piece
         (text, bookmark), streamed = await task, "".join(sent)
-        # What is sent cannot be taken back, so if a later node has changed the text, both are there.
-        rest = text[len(streamed) :] if text.startswith(streamed) else "" if text == streamed.strip() else f"\n\n{text}"
+        rest = _unsent(text, streamed)
         await self._conversations.leave([*messages, {"role": "assistant", "content": streamed + rest}], bookmark)
         yield rest
 
@@ -87,10 +90,12 @@ class Turn:
     async def _open_question(self, mark: Bookmark, *, named: bool) -> Request | None:
         if not mark.request:
             return None
-        info = await self._service.host.info(mark.run)
-        request = next((each for each in info.pending if each.id == mark.request), None)
+        request = None
+        with suppress(NotFoundError):  # it has ended, and been pruned
+            pending = (await self._service.host.info(mark.run)).pending
+            request = next((each for each in pending if each.id == mark.request), None)
         if not request and not named:  # starting afresh would take an answer such as "yes" for a new request
-            raise ConflictError(f"That has been answered, and run {info.id} has moved on. Start a new conversation.")
+            raise ConflictError(f"That has been answered, and run {mark.run} has moved on. Start a new conversation.")
         return request
 
     def _watch(self, runner: Runner) -> None:
@@ -104,7 +109,7 @@ class Turn:
                 self._said = self._chat.reply(event.outputs) or self._said
             elif isinstance(event, ev.Chunk) and event.field and self._options["streaming"]:
                 self._field = self._field or event.field
-                if event.field == self._field:
+                if event.field == self._field and not (self._drafting and self._run.state.step.key in self._drafting):
                     self._pieces.put_nowait(self._run.vault.mask(event.text))
 
     def _outcome(self) -> tuple[str, Bookmark]:
@@ -121,6 +126,13 @@ class Turn:
             raise Refusal(status, run.vault.mask(info.error or "The service stopped before the flow had ended."))
         text = run.vault.mask("\n\n".join(filter(None, said)))
         return text, Bookmark(info.session_id, info.id, request.id if request else None)
+
+
+def _unsent(text: str, streamed: str) -> str:
+    """More may have been streamed than the reply holds, such as an agent's words before a tool call."""
+    if text.startswith(streamed):
+        return text[len(streamed) :]
+    return "" if streamed.rstrip().endswith(text.strip()) else f"\n\n{text}"
 
 
 def _wording(request: Request) -> str:

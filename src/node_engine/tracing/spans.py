@@ -63,9 +63,7 @@ class _Spans:
     def hear(self, event: ev.Event) -> None:
         at = event.timestamp
         if not self._spans:
-            if not isinstance(event, ev.Resume):
-                if isinstance(event, (ev.End, ev.Error)):
-                    self.finish(at, None)
+            if isinstance(event, (ev.Log, ev.Message, ev.Chunk)):  # from a thread, while the run is paused
                 return
             self.open(at)
         match event:

@@ -58,3 +58,14 @@ async def hang(flow, component):
 
 async def answer(flow, component):
     flow.context["response"] = await chat(flow.context["message"], field="response", max_tokens=12, temperature=0)
+
+
+def censor(flow, component):
+    flow.context["response"] = "Withheld."
+
+
+def count(flow, component):
+    flow.context["length"] = len(flow.context["response"])
+
+
+count.writes_to = "length"
