@@ -1,5 +1,7 @@
 """A `.prompty` file as a flow of its own."""
 
+import re
+
 from node_engine.core.errors import InputError
 from node_engine.core.flow import Origin, Signature
 from node_engine.core.options import Options
@@ -13,7 +15,10 @@ from node_engine.flows.common.flow import read_init
 from node_engine.flows.common.manifest import Manifest, folder_of, place_of
 from node_engine.flows.common.parameters import Parameter, object_schema
 from node_engine.flows.load import path_of
+from node_engine.models.connections import guard
 from node_engine.models.prompty import AsyncPrompty
+
+_IN_FILE = "left-in-the-file"  # in the record, for a key that is written in the header
 
 
 class PromptyFlow(SingleNode):
@@ -22,8 +27,15 @@ class PromptyFlow(SingleNode):
         for name in read_init(options.init) or ():
             raise InputError(f"{place} is a prompty, so it takes no init value '{name}'. Edit its `model` instead.")
         path = path_of(origin.url) if origin.url and not origin.holder else folder_of(origin) / "inline.prompty"
-        prompty = self._prompty = AsyncPrompty(as_type(definition["prompty"], str, place), path)
-        self.url, self.root, self.definition = origin.url, origin.root, definition
+        text = as_type(definition["prompty"], str, place)
+        prompty = self._prompty = AsyncPrompty(text, path)
+        configuration = prompty.model.configuration
+        if (key := str(configuration.get("api_key") or "")) == _IN_FILE:
+            configuration["api_key"] = AsyncPrompty.load(path).model.configuration.get("api_key")
+        elif key and not key.startswith("${"):
+            guard(key)
+            text = re.sub(rf"""(api_key["']?\s*:\s*["']?){re.escape(key)}""", rf"\1{_IN_FILE}", text, count=1)
+        self.url, self.root, self.definition = origin.url, origin.root, {"prompty": text}
         self.name, self.description = prompty.name, prompty.description
         self.node = {"id": prompty.name, "type": "prompty"}
         self._manifest = as_type({"inputs": prompty.inputs, "outputs": prompty.outputs}, Manifest, place)

@@ -11,7 +11,7 @@ from node_engine.core.threads import in_thread
 from node_engine.core.values import Values, clone
 from node_engine.flows.common.connections import classes_in, setting
 from node_engine.flows.common.conversion import ABSENT, TYPES, without_none
-from node_engine.flows.common.parameters import OPTIONAL, Signature
+from node_engine.flows.common.parameters import OPTIONAL, Parameter, Signature
 from node_engine.flows.common.tools import MARK
 from node_engine.flows.dag.graph import Node, Tool
 from node_engine.flows.dag.references import Reference
@@ -26,8 +26,8 @@ class PythonTool(Tool):
         parameters = self._parameters = signature.parameters
         self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         self._stream_flag: str | None = getattr(function, MARK, {}).get("streaming_option_parameter")
-        self._connections = {name: setting(p) for name, p in parameters.items() if classes_in(p.hint, "Connection")}
-        self.connections = [node.inputs.get(name) for name in self._connections]
+        connections = {name: setting(p) for name, p in parameters.items() if classes_in(p.hint, "Connection")}
+        self.connections = [node.inputs.get(name) for name in connections]
         for name in () if signature.takes_any else node.inputs.keys() - parameters.keys():
             advice = suggest(name, parameters) or f" It takes: {', '.join(parameters) or 'nothing'}."
             raise DefinitionError(f"{function.__name__} in {path.name} has no parameter '{name}'.{advice}")
@@ -35,28 +35,16 @@ class PythonTool(Tool):
             if parameters[name].default is ABSENT:
                 raise DefinitionError(f"{function.__name__} in {path.name} needs '{name}'. Add it to `inputs`.")
         # Only literals are converted. What another node gave arrives as it is.
-        self._literals = {
-            name: parameters[name]
-            for name, value in node.inputs.items()
-            if name in parameters.keys() - self._connections.keys()
-            and not (isinstance(value, Reference) or value is None or parameters[name].declared is ABSENT)
-        }
-        for name in list(self._literals):
-            try:
-                self._literals[name].convert(node.inputs[name])
-            except InputError:
-                if without_none(parameters[name].hint) in TYPES.values() and node.inputs[name] != "":
-                    raise
-                del self._literals[name]  # a hint that Prompt flow would not have understood is only a hint
+        self._converted = {name: parameters[name] for name in node.inputs if _converts(node, parameters.get(name))}
+        self._converted |= connections
 
     async def __call__(self, inputs: Values, skipped: list[str], stream: bool) -> Any:
         arguments = {name: clone(value) for name, value in inputs.items()}
-        for converted in (self._literals, self._connections):
-            for name, parameter in converted.items():
-                if arguments.get(name) is not None:
-                    arguments[name] = parameter.convert(arguments[name])
-                    if arguments[name] is OPTIONAL:
-                        del arguments[name]
+        for name, parameter in self._converted.items():
+            if arguments.get(name) is not None:
+                arguments[name] = parameter.convert(arguments[name])
+                if arguments[name] is OPTIONAL:
+                    del arguments[name]
         for name in skipped:
             if name in self._parameters and self._parameters[name].default is not ABSENT:
                 del arguments[name]
@@ -65,6 +53,19 @@ class PythonTool(Tool):
         call = partial(self._signature.call, self._function, arguments)
         result = call() if self._is_async else await in_thread(call)
         return await result if inspect.isawaitable(result) else result
+
+
+def _converts(node: Node, parameter: Parameter | None) -> bool:
+    """A literal must fit one of YAML's own types. Any other hint is applied only where it can be."""
+    if not parameter or (value := node.inputs[parameter.name]) is None or isinstance(value, Reference):
+        return False
+    try:
+        parameter.convert(value)
+    except InputError:
+        if without_none(parameter.declared) in TYPES.values() and value != "":
+            raise
+        return False
+    return True
 
 
 def _tool_in(module: ModuleType, path: Path) -> Any:

@@ -1,0 +1,4 @@
+entry: chat:Chat
+sample:
+  inputs:
+    question: What is the capital of France?
