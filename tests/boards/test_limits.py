@@ -98,3 +98,9 @@ async def test_a_large_map_records_its_list_once(tmp_path):
     reads = board(node("in", "input"), node("n", "size"), OUT, "in.list>n.items", "n.result>out")
     settings = {"store": f"sqlite:///{tmp_path}/runs.db", "kits": [{"size": lambda items: len(items)}]}
     assert await ainvoke(single("map", list=items, board=reads), **settings) == {"list": [{"result": 300}] * 300}
+
+
+async def test_a_large_value_counts_as_several_steps():
+    flow = single("promptTemplate", template="{{v}}" * 100, v="x" * 10_000)
+    with pytest.raises(EngineError, match="50 steps"):
+        await ainvoke(flow, limits=Limits(steps=50))

@@ -18,6 +18,7 @@ from node_engine.core.run import Run
 from node_engine.core.scope import Scope
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Json, Values, decode, encode, plain
+from node_engine.flows.boards.values import STEP_BYTES
 
 CORES = os.cpu_count() or 2
 MAX_WORKERS = max(8, 2 * CORES)  # one run gets no more than CORES of them, so it cannot hold up the others
@@ -25,6 +26,7 @@ MAX_OVERRUNS = 3  # in one run: a map or a retry loop must not multiply the time
 # The worker counts its own CPU time where the system can. The clock is a backstop, and allows for a busy machine.
 PATIENCE = 12 if os.name == "posix" else 1
 START_SECONDS = 5
+EXTRA_STEPS = 2  # a script is far slower than other nodes, and an endless loop of them must end in seconds too
 
 _Worker = subprocess.Popen[bytes]
 
@@ -51,6 +53,7 @@ async def evaluate(scope: Scope, task: str, *arguments: Json) -> Values:
             raise LimitError(f"It was not started, because {MAX_OVERRUNS} scripts of this run have had to be stopped.")
         job = _Job([task, arguments, limits.script_seconds, limits.script_bytes], limits.value_bytes)
         reply = await job.run(limits.script_seconds * PATIENCE + START_SECONDS)
+    scope.run.budget.steps -= EXTRA_STEPS + job.reply_bytes // STEP_BYTES
     if reply is None:
         share.overruns += 1
         raise LimitError(
@@ -69,6 +72,7 @@ class _Job:
         self._lock = threading.Lock()
         self._worker: _Worker | None = None
         self._abandoned = False
+        self.reply_bytes = 0
 
     async def run(self, seconds: float) -> Values | None:
         """None if the worker had to be stopped."""
@@ -104,6 +108,7 @@ class _Job:
             with self._lock:
                 self._worker, is_sound = None, line.endswith(b"\n") and not self._abandoned
             _idle.append(worker) if is_sound else _end(worker)
+        self.reply_bytes = len(line)
         if len(line) == self._most_bytes:
             raise LimitError(f"Its result is larger than {self._most_bytes:,} bytes. Raise the `value_bytes` limit.")
         return plain(decode(line), "The reply") if is_sound else None

@@ -9,6 +9,8 @@ from node_engine.core.values import MAX_NESTING, Json, encode, sketch
 
 T = TypeVar("T")
 
+STEP_BYTES = 2**14
+
 
 def truthy(value: Json) -> bool:
     return isinstance(value, (dict, list)) or bool(value)
@@ -56,13 +58,19 @@ def bounded(value: T, scope: Scope) -> T:
                 size, depth = size + weight, max(depth, levels)
             elif type(member) is str:
                 size += len(member)
-        return size + 16 * len(item), depth + 1
+        return size + 128 + 16 * len(item), depth + 1  # about what it takes in memory
 
     size, depth = measure([value])
-    require_room(size, scope)
+    charge(size, scope)
     if depth > MAX_NESTING:
         raise LimitError(f"'{scope.node['id']}' built a value nested more than {MAX_NESTING} deep.")
     return value
+
+
+def charge(size: int, scope: Scope) -> None:
+    """A large value counts as several steps, or a loop that grows one would take hours to meet the limit."""
+    require_room(size, scope)
+    scope.run.budget.steps -= size // STEP_BYTES
 
 
 def require_room(size: int, scope: Scope) -> None:

@@ -7,7 +7,7 @@ from node_engine.core.scope import Scope
 from node_engine.core.values import Json, Values
 from node_engine.flows.boards.failures import PortError
 from node_engine.flows.boards.handlers.ports import port
-from node_engine.flows.boards.values import as_text, require_room
+from node_engine.flows.boards.values import as_text, charge, require_room
 from node_engine.flows.boards.wiring import rest
 
 _PLACEHOLDER = re.compile(r"\{\{([A-Za-z0-9_-]+)\}\}")
@@ -22,7 +22,7 @@ async def prompt_template(scope: Scope, ports: Values) -> Values:
         raise PortError(f"The template has {{{{{missing[0]}}}}}, and that port has no value. Wire or configure it.")
     texts = {name: as_text(ports[name], "  ") for name in names}
     pieces[1::2] = [texts[name] for name in pieces[1::2]]
-    require_room(sum(map(len, pieces)), scope)
+    charge(sum(map(len, pieces)), scope)
     text = "".join(pieces)
     return {"prompt": text, "text": text}
 
@@ -37,6 +37,7 @@ async def url_template(scope: Scope, ports: Values) -> Values:
         else:
             pieces[number] = _expand(piece, values)
             require_room(size := size + len(pieces[number]), scope)
+    charge(size, scope)
     return {"url": "".join(pieces)}
 
 
