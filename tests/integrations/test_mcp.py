@@ -221,6 +221,12 @@ async def test_a_malformed_schema_and_a_broken_flow_spoil_nothing(root, tmp_path
         assert (await client.call_tool("hello", {"name": "Ada"})).structured_content == {"text": "Hello Ada"}
 
 
+def test_bad_requests(server):
+    headers = {"Accept": "application/json", "Content-Type": "application/json"}
+    assert server.post("/mcp", b"{", headers).json["error"]["code"] == types.PARSE_ERROR
+    assert server.post("/mcp", [{}] * 1_000_001, headers).status == 413
+
+
 def test_a_root_that_is_not_there():
     assert "does not exist" in cli("mcp", "nowhere", check=False).stderr
 

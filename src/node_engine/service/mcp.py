@@ -1,18 +1,19 @@
 """The flows as MCP tools, over streamable HTTP. No state is kept between requests, so any worker takes any."""
 
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
-from node_engine.core.errors import missing_extra
+from node_engine.core.errors import DefinitionError, LimitError, missing_extra
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values
 from node_engine.service.routing import Call, Routes
 from node_engine.service.state import Service
-from node_engine.service.wire import Refusal
+from node_engine.service.wire import Refusal, parse_json, read_body
 
 if TYPE_CHECKING:
     from node_engine.service.mcp_tools import Tools
@@ -32,14 +33,20 @@ def tools_of(service: Service) -> "Tools":
 
 
 class _Exchange(Response):
-    def __init__(self, tools: "Tools") -> None:
-        self._tools = tools
+    def __init__(self, tools: "Tools", body: bytes) -> None:
+        self._tools, self._unread = tools, [{"type": "http.request", "body": body}]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._tools.serve_request(scope, receive, send)
+        async def receive_again() -> Message:
+            return self._unread.pop() if self._unread else await receive()
+
+        await self._tools.serve_request(scope, receive_again, send)
 
 
 @routes.add("POST", "/mcp", takes=Values, gives=Values, fails=Values, headers=("X-Session-Id",))
 async def mcp(call: Call) -> Response:
     """A JSON-RPC message of the Model Context Protocol. Each flow is a tool."""
-    return _Exchange(await in_thread(tools_of, call.service))  # the first call's imports take half a second
+    body = await read_body(call)
+    with suppress(DefinitionError, LimitError):  # only for its limit on size: the protocol has its own parse errors
+        await parse_json(body)
+    return _Exchange(await in_thread(tools_of, call.service), body)  # the first call's imports take half a second
