@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 from msgspec import Struct
 
 from node_engine.core.bridge import blocking, either, on_run_loop
+from node_engine.core.events import CallEnd
 from node_engine.core.scope import Call, Scope, current
 from node_engine.core.values import Values, clone, plain
 from node_engine.models.connections import Connection, ModelConfiguration
@@ -88,7 +89,7 @@ class ModelCall(Struct):
             return blocking(self._recorded(_ignore))
         # Async code is blocking its run's loop, so the request goes out from another and is recorded from here.
         call = Call(scope, "model", _NAMES[self.api], self._shown())
-        if call.past:
+        if isinstance(call.past, CallEnd):
             return dict(clone(scope.run.questions.refill_at_once(call.past).result))
         try:
             reply = blocking(self._work(None, _ignore))
