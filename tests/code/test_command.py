@@ -47,7 +47,7 @@ def on_terminal(*arguments):
         wait_until(look)
         return screen.decode()
 
-    with open(ours, "rb", buffering=0) as file:
+    with os.fdopen(ours, "rb", buffering=0) as file:
         try:
             process.terminal = theirs
             yield process, shows, lambda text: os.write(ours, text.encode())

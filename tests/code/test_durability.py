@@ -42,11 +42,14 @@ ROUNDS = """
 
 def test_each_round_resumes_in_a_new_process_with_its_init_folder_and_environment():
     folder = flex(ROUNDS, environment_variables={"STAGE": "dev"})
-    run = pause(folder, "--init", "prefix=007", "--inputs", "rounds=3")
+    run = pause(
+        folder, "--init", "prefix=007", "--inputs", "rounds=3", "--environment-variables", "STAGE=qa", f"API_KEY={KEY}"
+    )
     for answer in "abc":
         shown = printed("run", "resume", run, "--values", f"answer={answer}")
-    assert shown["outputs"] == {"said": ["007", "dev", "d0a", "d1b", "d2c"]}
+    assert shown["outputs"] == {"said": ["007", "qa", "d0a", "d1b", "d2c"]}
     assert (folder / "drafts").read_text().split() == ["0", "1", "2"]
+    assert KEY.encode() not in stored_bytes()
 
 
 def test_code_that_no_longer_matches_stops_with_both_names():

@@ -98,7 +98,7 @@ async def test_any_object_looks_the_same_live_and_resumed(hint, value, times):
 
 def varied(files):
     variants = {
-        name: {"node": node("", "add.py", {"n": "${first.output}", "k": k})} for name, k in dict(a=1, b=10).items()
+        name: {"node": node("", "add.py", {"n": "${first.output}", "k": k})} for name, k in (("a", 1), ("b", 10))
     }
     return dag(
         [node("first", inputs={"n": "${inputs.n}"}), {"name": "add", "use_variants": True}],
@@ -116,7 +116,7 @@ def test_the_variant_holds_through_resume_fork_and_replay():
     fork = printed("run", "fork", run, "--at", "add", "--values", "n=5")["id"]
     assert printed("run", "resume", fork, "--values", "answer=200")["outputs"] == {"sum": 215}
     assert notes(folder) == ["1"]
-    cli("run", "export", run, "run.json")
+    Path("run.json").write_text(cli("run", "export", run).stdout)
     assert printed("run", "replay", "run.json")["outputs"] == {"sum": 111}
     assert notes(folder) == ["1", "1"]
     file = folder / "flow.dag.yaml"

@@ -120,9 +120,9 @@ async def test_a_failure_cancels_the_other_nodes():
 @st.composite
 def graphs(draw):
     """For each node: the earlier nodes that it reads, and what its `activate` compares, if it has one."""
-    made = []
-    for index in range(draw(st.integers(1, 8))):
-        earlier = st.sampled_from(range(index)) if index else st.nothing()
+    made = [([], None)]
+    for index in range(1, draw(st.integers(1, 9))):
+        earlier = st.sampled_from(range(index))
         made.append(
             (sorted(draw(st.sets(earlier, max_size=3))), draw(st.none() | st.tuples(earlier, st.integers(1, 2))))
         )

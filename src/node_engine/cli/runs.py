@@ -4,24 +4,27 @@ import asyncio
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from datetime import datetime
 from pathlib import Path
+from urllib.parse import urljoin
 
 import click
+from msgspec.structs import replace
 
 from node_engine.api import make_options
 from node_engine.cli import terminal
 from node_engine.cli.options import Command, ListOption, print_json, store_option, values_from
 from node_engine.core.errors import InputError, StoreError
+from node_engine.core.history import History
 from node_engine.core.record import RunInfo
 from node_engine.core.values import Values
-from node_engine.files import load_env
+from node_engine.files import load_env, read_document
 from node_engine.flows.dedicated import dedicated
 from node_engine.runs import answers
 from node_engine.runs.host import Host
-from node_engine.runs.restore import parse_path
+from node_engine.runs.restore import parse_path, read_history
 from node_engine.runs.view import view
 from node_engine.store import Store, default_url, open_store
 
@@ -44,19 +47,30 @@ def _with_host(
             info = await act(host)
             if drive and (runner := host.live.get(info.id)) and sys.stdin.isatty():
                 await terminal.converse(runner)
-            return info
+            return replace(info)  # closing the host empties what is pending in memory
         finally:
             await host.close(float("inf"))
 
     load_env(Path.cwd())
     host = Host(_open(store), make_options({}, origin="cli"))
     began = host.store.info(run)
-    # Python flows get the folder and variables that they had under `flow test`.
-    with dedicated(began.url) if drive and began.kind in ("code", "dag") and began.url else nullcontext():
+    with _as_it_began(began, read_history(host.store, run)[1]) if drive else nullcontext():
         info = asyncio.run(main())
     print_json(view(info, host.store.outputs(info)))
     if drive and info.status in ("failed", "interrupted"):
         sys.exit(1)
+
+
+@contextmanager
+def _as_it_began(info: RunInfo | None, history: History) -> Iterator[None]:
+    """A Python flow gets the folder and variables that it had under `flow test`, and prints to stderr."""
+    with ExitStack() as stack:
+        if info and info.kind in ("code", "dag") and info.url and history.graph:
+            variables = history.graph.graph.get("environment_variables") or {}
+            kept = {name: value for name, value in variables.items() if value is not None}
+            stack.enter_context(dedicated(info.url, kept))
+        with redirect_stdout(sys.stderr):
+            yield
 
 
 def list_runs(store: str | Store | None, limit: int, output: str) -> None:
@@ -155,9 +169,16 @@ def prune(older_than: str, yes: bool, store: str | None) -> None:
 @click.option("--flow", help="Run this flow, and not the one that the recording names.")
 def replay_command(file: str, flow: str | None) -> None:
     """Run today's code against an exported run's model replies and answers, offline."""
+    from node_engine.inspect.exports import read_export
     from node_engine.runs.replay import replay
 
-    print_json({"result": "Matched", "outputs": replay(file, flow)})
+    export = read_export(read_document(Path(file), None), file)
+    if info := export.info:  # an export's places are relative to here, which is about to change
+        info.url = info.url and urljoin(Path.cwd().as_uri() + "/", info.url)
+        info.root = info.root and str(Path(info.root).absolute())
+    with _as_it_began(None if flow else info, History(export.events)), dedicated(flow) as reference:
+        outputs = replay(export.to_json(), reference)
+    print_json({"result": "Matched", "outputs": outputs})
 
 
 COMMANDS = [resume, cancel, fork, prune, replay_command]

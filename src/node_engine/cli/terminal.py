@@ -1,8 +1,12 @@
 """Drives a run from a terminal: asks its questions there, and shows its logs."""
 
+import asyncio
 import json
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
@@ -17,6 +21,9 @@ from node_engine.core.threads import in_thread
 from node_engine.core.values import Values
 from node_engine.runs import answers
 from node_engine.runs.answers import typed as typed
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 async def run_once(flow: Flow, inputs: Values | None, options: Options, verbose: bool) -> Run:
@@ -58,7 +65,21 @@ def explained(run: Run) -> EngineError:
 
 async def ask_line(label: str) -> str:
     """Raises `click.Abort` at the end of the input."""
-    return await in_thread(_read, label)
+    return await _interruptible(_read, label)
+
+
+async def _interruptible(read: Callable[[T], R], argument: T) -> R:
+    """Ctrl-C counts as the end of the input. It never reaches the thread, so that cannot switch echo back on."""
+    with ExitStack() as stack:
+        if sys.platform != "win32" and sys.stdin.isatty():
+            import termios
+
+            stack.callback(termios.tcsetattr, sys.stdin, termios.TCSANOW, termios.tcgetattr(sys.stdin))
+        try:
+            return await in_thread(read, argument)
+        except asyncio.CancelledError:
+            click.echo(err=True)
+            raise click.Abort from None
 
 
 async def converse(runner: Runner) -> None:
@@ -66,7 +87,7 @@ async def converse(runner: Runner) -> None:
     while not await runner.settled():
         request = runner.pending()[0]
         try:
-            values = await in_thread(prompt, request)
+            values = await _interruptible(prompt, request)
         except click.Abort:
             recorded = runner.current.journal is not None
             await (runner.suspend() if recorded else runner.cancel())

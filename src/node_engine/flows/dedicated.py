@@ -13,10 +13,12 @@ from typing import Any
 
 from node_engine.core.flow import Origin
 from node_engine.core.options import Options
+from node_engine.core.secrets import SHARED
 from node_engine.files import as_type
 from node_engine.flows import load
-from node_engine.flows.common.flow import home_of
+from node_engine.flows.common.flow import OVERRIDES, home_of
 from node_engine.flows.common.manifest import Manifest
+from node_engine.flows.common.secrets import is_secret
 
 _CONNECTION = re.compile(r"\$\{([^{}:]+)\.([^{}.:]+)\}")
 
@@ -29,9 +31,15 @@ def dedicated(reference: Any, variables: Mapping[str, Any] | None = None) -> Ite
     """
     reference, home, declared = _inspect(reference)
     with ExitStack() as stack:
+        stack.callback(OVERRIDES.clear)
         for name, value in {**declared, **(variables or {})}.items():
+            written = "" if value is None else str(value)
             stack.callback(_set, name, os.environ.get(name))
-            _set(name, _text(name, value))
+            _set(name, _filled(name, written))
+            if secret := is_secret(name, written):
+                SHARED.add(name, written)
+            if name in (variables or ()):
+                OVERRIDES[name] = None if secret else written
         if home:
             stack.enter_context(chdir(home))
         if home and str(home) not in sys.path:
@@ -70,12 +78,12 @@ def _inspect(reference: Any) -> tuple[Any, Path | None, Mapping[str, Any]]:
     return url, home_of(manifest, Origin(path.as_uri(), None, True)), manifest.environment_variables or {}
 
 
-def _text(name: str, value: Any) -> str:
-    if isinstance(value, str) and (match := _CONNECTION.fullmatch(value)):
-        from node_engine.flows.common.connections import value_of
+def _filled(name: str, text: str) -> str:
+    if not (match := _CONNECTION.fullmatch(text)):
+        return text
+    from node_engine.flows.common.connections import value_of
 
-        return value_of(match[1], match[2], name)
-    return "" if value is None else str(value)
+    return value_of(match[1], match[2], name)
 
 
 def _set(name: str, value: str | None) -> None:

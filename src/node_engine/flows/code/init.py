@@ -12,18 +12,9 @@ from node_engine.core.secrets import SHARED
 from node_engine.core.values import Values, clone, plain
 from node_engine.flows.code.spec import Bound
 from node_engine.flows.common.connections import as_data, build, class_named, classes_in
+from node_engine.flows.common.secrets import is_secret
 
 _PROCESS = os.urandom(8).hex()
-
-# A name alone decides only where it leaves no doubt: `sort_key` and `stop_token` hold ordinary text.
-_SECRET_NAME = re.compile(
-    r"(api|access|account|auth|bearer|private|subscription)[-_]?(key|token)s?$|^token$"
-    r"|secrets?([-_]?key)?$|passw(or)?d$|authorization$|conn(ection)?[-_]?str(ing)?$",
-    re.IGNORECASE,
-)
-_DOUBTFUL_NAME = re.compile(r"(key|token|credential)s?$", re.IGNORECASE)
-_RANDOM = re.compile(r"(?=\D*\d)[\w+/=.~-]{16,}")
-_URL_WITH_PASSWORD = re.compile(r"[\w+]+://[^/@:\s]*:[^/@\s]+@")
 
 
 def conceal(values: Values, bound: Bound) -> Bound:
@@ -75,16 +66,6 @@ def reveal(bound: Bound, secrets: Values) -> Values:
     for name, kind in bound.classes.items():
         values[name] = build([class_named(kind) or object], values[name])
     return values
-
-
-def is_secret(name: str, value: str) -> bool:
-    if not value or value.startswith("${"):
-        return False
-    return bool(
-        _SECRET_NAME.search(name)
-        or (_DOUBTFUL_NAME.search(name) and _RANDOM.fullmatch(value))
-        or _URL_WITH_PASSWORD.match(value)
-    )
 
 
 def _register(trail: list[str | int], secret: str) -> str:

@@ -12,6 +12,9 @@ from node_engine.core.values import Values
 from node_engine.files import read_values
 from node_engine.flows.common.manifest import Manifest, folder_of
 
+# The variables that a dedicated process was given by its caller. A secret's value is None.
+OVERRIDES: dict[str, str | None] = {}
+
 
 def home_of(manifest: Manifest, origin: Origin) -> Path:
     """A flow's import root, and the working directory of a process that is dedicated to it."""
@@ -37,15 +40,15 @@ class PythonFlow(Flow):
         self.url, self.root = origin.url, origin.root
         self.name, self.description = folder_of(origin).name, manifest.description or ""
         self.home = home_of(manifest, origin)
-        self._variables = list(manifest.environment_variables or ())
-        # The record keeps only their names, since their values may be secrets.
-        self.stored_variables = {"environment_variables": dict.fromkeys(self._variables)} if self._variables else {}
+        # The record leaves out the values that the flow's own file has.
+        self._variables = dict.fromkeys(manifest.environment_variables or ()) | OVERRIDES
+        self.stored_variables = {"environment_variables": self._variables} if self._variables else {}
 
     def check_environment(self, scope: Scope) -> None:
         """A shared process never changes its environment, so say what the flow will not find there."""
         if unset := [name for name in self._variables if name not in os.environ]:
             scope.log(
-                f"'{self.name}' declares the environment variable {', '.join(unset)}, which a process shared with "
-                "other flows does not set. Set it yourself, or use `flow test`, `flow serve` or a batch.",
+                f"'{self.name}' expects the environment variable {', '.join(unset)}. Set it yourself: "
+                "a process shared with other flows ignores a flow's YAML, and a secret is not kept for a resume.",
                 "warning",
             )

@@ -6,7 +6,7 @@ from inspect import isasyncgen, isgenerator
 from typing import Any
 
 from node_engine.core.errors import FAILURES, FlowError, InputError, describe
-from node_engine.core.scope import Outcome, Scope, current
+from node_engine.core.scope import Outcome, Scope, current, leave
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values, sketch
 from node_engine.flows.common.results import drain, is_stream, joined
@@ -112,7 +112,7 @@ class Execution:
             try:  # the node makes it again, with the calls that it has recorded
                 outcome = await work(place, shown | (scope.run.changes or {}).get(place.path, {}))
             finally:
-                current.reset(token)
+                leave(token)
         if outcome.error:
             raise FlowError.at(node.label, shown, outcome.error) from outcome.cause
         if outcome.effects:
