@@ -1,34 +1,9 @@
 """What `PFClient` takes and gives."""
 
 from node_engine.batch.pfclient import Run
-
 from node_engine.compat import FlowContext
-from node_engine.models.connections import (
-    AzureAIServicesConnection,
-    AzureContentSafetyConnection,
-    AzureOpenAIConnection,
-    CognitiveSearchConnection,
-    CustomConnection,
-    FormRecognizerConnection,
-    OpenAIConnection,
-    QdrantConnection,
-    SerpConnection,
-    ServerlessConnection,
-    WeaviateConnection,
-)
+from promptflow import connections
+from promptflow.connections import *  # noqa: F403
 
-__all__ = [
-    "AzureAIServicesConnection",
-    "AzureContentSafetyConnection",
-    "AzureOpenAIConnection",
-    "CognitiveSearchConnection",
-    "CustomConnection",
-    "FlowContext",
-    "FormRecognizerConnection",
-    "OpenAIConnection",
-    "QdrantConnection",
-    "Run",
-    "SerpConnection",
-    "ServerlessConnection",
-    "WeaviateConnection",
-]
+__all__ = ["FlowContext", "Run"]
+__all__ += connections.__all__

@@ -117,6 +117,8 @@ def test_only_the_result_goes_to_stdout_and_a_failure_shows_its_line():
 def test_step_flows_and_boards_are_tested_too():
     write({"steps.yaml": steps(("set", "SetValues", {"values": {"done": True}}), context={"n": 0})})
     assert printed("flow", "test", "steps.yaml", "--inputs", "n=5").items() >= {"n": 5, "done": True}.items()
+    for flag, value in (("--init", "n=1"), ("--node", "set")):
+        assert "is not one" in cli("flow", "test", "steps.yaml", flag, value, check=False).stderr
     schema = {"type": "object", "properties": {"n": {"type": "number", "title": "Number"}}, "required": ["n"]}
     nodes = [{"id": "in", "type": "input", "configuration": {"schema": schema}}, {"id": "out", "type": "output"}]
     write({"board.yaml": {"nodes": nodes, "edges": [{"from": "in", "to": "out", "out": "n", "in": "n"}]}})

@@ -117,6 +117,10 @@ def test(
             page = "/#/chat" + (f"?inputs={quote(encode(given), safe='')}" if given else "")
             return _serve(reference, **settings, store=store, port=port, open_path=None if skip_open_browser else page)
         loaded = load_flow(reference, **settings)
+        if (variant or node or connections) and loaded.kind != "dag":
+            raise InputError(f"--variant, --node and --connections are for DAGs, and '{loaded.name}' is not one.")
+        if init and loaded.kind != "code":
+            raise InputError(f"--init is for classes, and '{loaded.name}' is not one.")
         given = _typed(loaded, given) if inputs and "=" in inputs[0] else given or loaded.sample() or {}
         options = make_options(
             {"root": root, "session_id": session_id},

@@ -24,10 +24,7 @@ _TYPES = {"string": "string", "integer": "int", "number": "double", "boolean": "
 def infer_signature(target: Any) -> Values:
     """The `inputs`, `outputs` and `init` of a function or class, as its YAML would declare them."""
     entry = Entry(target)
-    returns = entry.signature.returns
-    outputs = outputs_schema(returns, None).get("properties", {})
-    if not outputs and (bare := schema_of(returns, {})).get("type") in _TYPES:
-        outputs = {"output": bare}
+    outputs = outputs_schema(entry.signature.returns, None).get("properties", {})
     sections = {
         "inputs": _fields(entry.signature.parameters),
         "outputs": {name: _typed(schema) for name, schema in outputs.items()},

@@ -22,7 +22,9 @@ class Parameter:
         if hint is ABSENT and type(default) in TYPES.values():
             hint = type(default)
         self.name, self.hint, self.default, self.description = name, hint, default, description
-        self.fallback = OPTIONAL  # what is passed when nothing is given; a default from YAML goes here
+        self.fallback: Any = OPTIONAL  # what is passed when nothing is given; a default from YAML goes here
+        if hint is float and type(default) is int:
+            self.default = self.fallback = float(default)
         self.takes_none = default is None or any(
             each in (NoneType, ABSENT, Any, object, dict) for each in members(hint)
         )
