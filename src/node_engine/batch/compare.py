@@ -62,6 +62,9 @@ def compare(store: BatchStore, a: BatchInfo, b: BatchInfo) -> tuple[Comparison, 
                 continue
             before = decode(left)
             after = before if left == right else decode(right)
+            if a.kind == b.kind == "steps":  # its context names its session, which is new for each line
+                before.pop("session_id", None)
+                after.pop("session_id", None)
             if before is not after and (before != after or encode_sorted(before) != encode_sorted(after)):
                 changed.append(line)
             for name, value in before.items():

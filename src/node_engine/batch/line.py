@@ -29,6 +29,7 @@ class Line:
 
     active = 0
     timed_out = False
+    prints = 0
 
     def __init__(self, number: int | None, flow: Flow, options: Options) -> None:
         self.number, self.started = number, perf_counter()

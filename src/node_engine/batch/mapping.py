@@ -8,6 +8,7 @@ from hashlib import blake2b
 from msgspec import Struct
 
 from node_engine.batch.messages import Loaded
+from node_engine.batch.numbers import Numbers
 from node_engine.batch.tables import column_key
 from node_engine.core.errors import EngineError, InputError, describe, suggest
 from node_engine.core.secrets import SHARED
@@ -69,7 +70,8 @@ class Mapper:
     """An input that the mapping leaves out reads the column of its own name, or else takes its default."""
 
     def __init__(self, mapping: dict[str, Column | Json], flow: Loaded, main_source: str) -> None:
-        self._fields: Values = flow.inputs.get("properties", {})
+        declared = flow.inputs.get("properties", {})
+        self._fields: Values = {name: field if isinstance(field, dict) else {} for name, field in declared.items()}
         self._required = set(flow.inputs.get("required", ()))
         self._main, self._takes_any = main_source, flow.takes_any
         given = {_find(tuple(self._fields), name) or name: each for name, each in mapping.items()}
@@ -78,6 +80,9 @@ class Mapper:
         self._plan = {name: Column(main_source, name) for name in self._fields} | given
         self._columns = {name: each for name, each in self._plan.items() if isinstance(each, Column)}
         self._unseen = {name for name in self._columns if name in self._named or name in self._required}
+        types = {name: _types(field) - {"null"} for name, field in self._fields.items()}
+        numeric = (name for name, each in types.items() if each <= {"integer", "number"})
+        self._numbers = {name: Numbers(name, types[name] == {"integer"}) for name in numeric}
         self._examples: dict[str, Values] = {}
 
     def wanted(self, source: str) -> list[str]:
@@ -99,8 +104,10 @@ class Mapper:
                     used.add(column)
                 value = row[column]
             if type(value) is str and (field := self._fields.get(name)):
-                if not value and name not in self._required and not _takes_text(field):
+                if not value and name not in self._required and "string" not in _types(field):
                     continue  # an empty cell, where a number or a list may be left out
+                if numbers := self._numbers.get(name):
+                    value = numbers.read(value)
                 if self._takes_any:  # the other kinds convert their own
                     value = typed(value, field)
             inputs[name] = value
@@ -124,9 +131,9 @@ class Mapper:
             )
 
 
-def _takes_text(field: Values) -> bool:
-    kinds = [each.get("type", "string") for each in field.get("anyOf", [field])]
-    return any("string" in kind for kind in kinds)
+def _types(field: Values) -> set[str]:
+    named = [each.get("type", "string") for each in field.get("anyOf", [field])]
+    return {kind for each in named for kind in ([each] if isinstance(each, str) else each)}
 
 
 @lru_cache(1024)

@@ -192,6 +192,7 @@ class Flows:
         with dedicated(flow, environment_variables) as reference:
             loaded = load_flow(reference, init=init)
             run = FlowRun(loaded, make_options({}, interactive=False, streaming=False))
+            blocking(loaded.prepare())
             blocking(run.execute(given or loaded.sample()))
         if run.error:
             raise run.error

@@ -34,8 +34,11 @@ class Plan:
         info.data_digest = digest_of(data) if data else None
         same: list[int] = []
         for number, place, sources in self._sources(mapper, data, base):
-            inputs, lacking = mapper.inputs(sources)
-            work = Work.of(number, _encoded(inputs, place), place, lacking)
+            try:
+                inputs, lacking = mapper.inputs(sources)
+                work = Work.of(number, encode(plain(inputs, "row")), place, lacking)
+            except (InputError, NotJsonError) as error:
+                raise InputError(f"{place or f'Line {number}'}: {error}") from None
             info.total += 1
             if (found := done.at(number)) and found[1] == work.fingerprint:
                 same.append(number)
@@ -119,10 +122,3 @@ class _Cursor:
         while self.last < number and (row := next(self._rows, None)):
             self._row, self.last = row, row[0]
         return self._row if self.last == number else None
-
-
-def _encoded(inputs: Values, place: str) -> bytes:
-    try:
-        return encode(plain(inputs, "row"))
-    except NotJsonError as error:
-        raise InputError(f"{place or 'The mapping'}: {error}") from None

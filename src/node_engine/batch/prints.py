@@ -12,6 +12,8 @@ from node_engine.core.scope import current
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import sketch
 
+MAX_PRINTS = 10_000  # of one line, which may be printing in a loop without end
+
 
 class Prints(io.TextIOBase):
     encoding = "utf-8"
@@ -36,6 +38,11 @@ class Prints(io.TextIOBase):
             self._say(line, "".join(begun))
 
     def _say(self, line: Line | None, text: str) -> None:
+        if line:
+            line.prints += 1
+            if line.prints > MAX_PRINTS + 1:
+                return
+            text = text if line.prints <= MAX_PRINTS else f"Only a line's first {MAX_PRINTS:,} prints are kept."
         text = sketch(text.rpartition("\r")[2] or text.rstrip("\r"))  # of a progress bar, only its last state
         self._send(Said(line.number if line else None, (line.run.vault if line else SHARED).mask(text)))
         if scope := current.get():

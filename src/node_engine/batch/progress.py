@@ -1,9 +1,11 @@
 """Shows a running batch on stderr, and keeps its log."""
 
+import re
 import sys
 from collections import deque
 from datetime import timedelta
 from pathlib import Path
+from shlex import quote
 from time import monotonic
 from typing import Any, TextIO
 
@@ -109,8 +111,6 @@ class Progress:
 
 def as_text(text: str) -> str:
     """Safe to write to a terminal. Colours are dropped, and no other control can act."""
-    import re
-
     return re.sub(r"\x1b\[[0-9;]*m|\r(?=\n)", "", text).translate(_CONTROLS)
 
 
@@ -124,8 +124,6 @@ def summary(info: BatchInfo) -> str:
     if info.error:
         text += f"\n{info.error}"
     if info.error and (info.planned or info.status == "Canceled"):
-        from shlex import quote
-
         text += f"\nRun what is left with: node-engine run create --resume-from {quote(info.name)}"
     return text
 

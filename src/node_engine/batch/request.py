@@ -109,15 +109,14 @@ class Request(Struct, kw_only=True, forbid_unknown_fields=True):
         lacking = [name for name in stored["withheld"] if getattr(self, name) is None]
         if self.flow is not None or not Path(past["folder"] or "").is_dir():
             del past["folder"]
-        if self.init is None and (bound := stored.get("init")):
-            past["init"] = _revealed(bound, {}) or stored.get("init_file")
-            lacking += [] if past["init"] else ["init"]
         merged = replace(self, **{name: value for name, value in past.items() if getattr(self, name) is None})
-        if bound := stored.get("environment_variables"):
-            given = self.environment_variables or {}
-            variables = _revealed(bound, {**os.environ, **given})
-            merged.environment_variables = (variables or {}) | given
-            lacking += [] if variables else ["environment_variables"]
+        for name, given in (("init", self._init()), ("environment_variables", self.environment_variables)):
+            if stored.get(name):
+                found = _revealed(stored[name], given or {})
+                if found is None and name == "init" and (file := stored.get("init_file")):
+                    found = read_values(Path(file)) | (given or {})
+                setattr(merged, name, found)
+                lacking += [name] if found is None else []
         if lacking:
             raise InputError(
                 f"The `{lacking[0]}` of '{earlier.name}' held a secret or a Python object, which is never stored. "
@@ -188,14 +187,21 @@ def _concealed(values: Any) -> Json:
     return to_builtins(conceal(dict(values), Bound()))
 
 
-def _revealed(concealed: Json, given: Mapping[str, Any]) -> Values | None:
-    """None unless each secret is known here, is in the environment, or is `given` under its own name."""
+def _revealed(concealed: Json, given: Values) -> Values | None:
+    """The stored values under those `given`. None if a secret or an object that they need is not to be had."""
     from node_engine.flows.code.init import known_secrets, reveal
     from node_engine.flows.code.spec import Bound
 
     bound = convert(concealed, Bound)
-    found = {name: given.get(str(trails[0][0])) or os.environ.get(name) for name, trails in bound.secrets.items()}
+    known = known_secrets(bound)
+    bound = replace(
+        bound,
+        secrets={name: trails for name, trails in bound.secrets.items() if any(t[0] not in given for t in trails)},
+        classes={name: kind for name, kind in bound.classes.items() if name not in given},
+        objects=[name for name in bound.objects if name not in given],
+    )
+    found = {name: os.environ.get(name) or os.environ.get(str(trails[0][0])) for name, trails in bound.secrets.items()}
     try:
-        return reveal(bound, found | known_secrets(bound))
+        return reveal(bound, found | known) | given
     except InputError:
         return None

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from node_engine.batch.request import flow_path
 from node_engine.core.errors import StoreError, missing_extra
+from node_engine.core.events import Error
 from node_engine.core.record import RunInfo
 from node_engine.core.values import Json, Values, decode, encode
 from node_engine.store.batches import SUCCEEDED, BatchInfo, BatchStore
@@ -92,6 +93,8 @@ def line_trace(store: BatchStore, info: BatchInfo, line: int) -> "Export":
     began, name = events[0].timestamp / 1000 if events else info.created, f"{info.name}:{line}"
     run = RunInfo(name, name, "batch", began, began + result.seconds, info.flow_name, info.kind, info.url)
     run.status, run.error = ("failed", result.error["message"]) if result.error else ("completed", None)
+    if result.error and not (events and isinstance(events[-1], Error)):  # it was cut short, or never began
+        events.append(Error(1000 * run.updated, {"error": result.error}))
     run.root, run.usage = info.request.get("root"), {"total_tokens": result.tokens} if result.tokens else {}
     return Export(run, events, {})
 

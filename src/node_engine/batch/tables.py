@@ -15,6 +15,9 @@ from node_engine.core.values import Values
 MAX_ROW = 64 * 2**20  # characters
 HEAD = 50  # rows among which the header is looked for
 
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|summe|gesamt|totale?):?", re.IGNORECASE)
+_FIGURE = re.compile(r"[-+0-9.,%$€£ ]*")
+
 Cells = tuple[int, Sequence[Any]]  # with the number of the line that they start on
 
 
@@ -73,11 +76,12 @@ def _split(lines: Iterator[str], separator: str, name: str) -> Iterator[Cells]:
 
 def read_workbook(file: Path, wanted: set[str]) -> Iterator[Row]:
     """The first visible sheet among those that have the most of the wanted columns."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+    from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
 
     def cells_of(sheet: str) -> Iterator[Cells]:
-        found = book.get_sheet_by_name(sheet)
-        return enumerate(([_whole(cell) for cell in row] for row in found.iter_rows()), 1) if found.start else iter(())
+        found = book.get_sheet_by_name(sheet, load_merged_cells=False)
+        rows = found.iter_rows(preserve_errors=True) if found.start else ()
+        return enumerate(([each.value if type(each) is CellError else _whole(each) for each in row] for row in rows), 1)
 
     def fit(sheet: str) -> int:
         return max((_matches(cells, wanted) for _, cells in islice(_filled(cells_of(sheet)), HEAD)), default=-1)
@@ -103,10 +107,11 @@ def _table(cells: Iterable[Cells], source: str, wanted: set[str]) -> Iterator[Ro
     at = _header_at(head, wanted)
     header = head[at][1]
     names = _names(header, f"{source} {head[at][0]}", wanted)
-    width = len(names)
+    width, last = len(names), head[at]
     for number, row in chain(head[at + 1 :], rows):
-        if row == header:  # files joined end to end
+        if row == header and width > 1:  # files joined end to end
             continue
+        last = number, row
         if len(row) < width or (len(row) > width and _count(row[width:])):
             raise InputError(
                 f"{source} {number}: the header has {width} columns, and this row has {len(row)}. "
@@ -115,6 +120,11 @@ def _table(cells: Iterable[Cells], source: str, wanted: set[str]) -> Iterator[Ro
         values = dict(zip(names, row, strict=False))
         values.pop("", None)
         yield Row(source, number, values)
+    label, *figures = (str(cell).strip() for cell in last[1] if cell != "")
+    if last != head[at] and _TOTAL.fullmatch(label) and figures and all(map(_FIGURE.fullmatch, figures)):
+        raise InputError(
+            f"{source} {last[0]}: the last row looks like a total ('{label}'). Remove it, or if it is data, move it up."
+        )
 
 
 def _names(header: Sequence[Any], place: str, wanted: set[str]) -> list[str]:
@@ -132,9 +142,10 @@ def _names(header: Sequence[Any], place: str, wanted: set[str]) -> list[str]:
 def _header_at(head: Sequence[Cells], wanted: set[str]) -> int:
     """The first row with the most wanted names. Failing that, the first that is more than a title."""
     matches = [_matches(cells, wanted) for _, cells in head]
-    if any(matches):
-        return matches.index(max(matches))
-    counts = [_count(cells) for _, cells in head]
+    counts, best = [_count(cells) for _, cells in head], matches.index(max(matches))
+    # One matching cell below rows that are just as full is a value, which happens to spell a wanted name.
+    if matches[best] > 1 or (matches[best] and (counts[best] == 1 or max(counts[:best], default=0) < counts[best])):
+        return best
     usual = max(counts[-10:], key=counts.count)
     return next(index for index, count in enumerate(counts) if count >= usual or 2 * count > usual + 1)
 

@@ -220,7 +220,7 @@ class Worker:
         line = Line(None, _Aggregation(self._flow, kept), self._options)
         await self._execute(line, {}, float("inf"))
         run = line.run
-        metrics, error = run.vault.mask([run.outputs or {}, run.error and str(run.error)])
+        metrics, error = run.vault.mask([run.outputs or sketch(run.kept) or {}, run.error and str(run.error)])
         self.send(m.Metrics(metrics, run.info.usage, error))
 
     # Keeping watch.
