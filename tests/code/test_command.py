@@ -178,6 +178,7 @@ def test_save_writes_a_flow_file_that_runs_and_overwrites_nothing():
 def test_validate_and_show_run_nothing():
     code = "class flow:\n    def __init__(self, key): 1 / 0\n    def __call__(self): ..."
     assert printed("flow", "validate", "--source", flex(code)) == {"result": "Succeeded"}
+    assert "flow:Name" in cli("flow", "validate", "app/flow.py", check=False).stderr
     assert "flowchart" in cli("flow", "show", "app").stdout
     flex(code + "\n    def __aggregate__(self): ...")
     assert "(self, results)" in cli("flow", "validate", "app", check=False).stderr
