@@ -16,7 +16,7 @@ MAX_PARTS = 60_000  # nodes and edges in one drawing
 MAX_BENDS = 40_000  # for edges that skip a layer; the longest of the rest run in lanes at the side
 
 WIDTH, HEIGHT = 164, 46  # of a plain node
-GAP, RISE, PADDING = 18, 13, 12
+GAP, RISE, PADDING = 18, 14, 12
 LETTER, LINE = 6, 14  # of a label
 LANES = 4
 
@@ -220,7 +220,10 @@ def _order(layers: list[list[_Spot]]) -> None:
 
 
 def _place(layers: list[list[_Spot]]) -> Drawing:
-    for layer, neighbours in _sweeps(layers, 3):
+    for number, (layer, neighbours) in enumerate(_sweeps(layers, 3)):
+        if number >= len(layers):  # a long edge that has been pushed aside stays there from end to end
+            pairs = zip(layer, neighbours, strict=True)
+            neighbours = [[] if spot.weight < 1 and near[0].weight == 1 else near for spot, near in pairs]
         _spread(layer, [_middle(near or [spot]) for spot, near in zip(layer, neighbours, strict=True)])
     spots = [spot for layer in layers for spot in layer]
     left = min((spot.x - spot.width / 2 for spot in spots), default=0)

@@ -30,7 +30,10 @@ async function pageAt({ path, query }, signal) {
   const [pattern, name, section] = PAGES.find(([each]) => each.test(path)) ?? [];
   if (!name) throw new Refusal(404, "There is no page at this address.");
   for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === section ? "page" : null;
-  const parts = pattern.exec(path).slice(1).map((part) => part && decodeURIComponent(part));
+  const parts = pattern
+    .exec(path)
+    .slice(1)
+    .map((part) => part && decodeURIComponent(part));
   return (await import(`./pages/${name}.js`)).show({ parts, query, signal, served: welcome.served });
 }
 
@@ -51,7 +54,7 @@ async function navigate() {
   main.ariaBusy = null;
   main.replaceChildren(page);
   main.scrollTop = 0;
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  (main.querySelector("[data-focus]") ?? main).focus({ preventScroll: true });
 }
 
 // What goes wrong in a click's handler ends up here, so no handler needs a catch of its own.
@@ -60,7 +63,8 @@ addEventListener("unhandledrejection", (event) => {
   if (event.reason instanceof Refusal || event.reason?.name === "AbortError") event.preventDefault();
 });
 addEventListener("keydown", (event) => {
-  const search = event.key === "/" && !event.target.matches("input, textarea") && main.querySelector("[type=search]");
+  if (event.key !== "/" || event.target.matches("input, textarea")) return;
+  const search = [...main.querySelectorAll("[type=search]")].at(-1);
   if (!search) return;
   event.preventDefault();
   search.focus();

@@ -32,11 +32,15 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** Fills the element anew only when `state` has changed, so that focus and selected text survive a poll. */
+/** Fills the element anew only when `state` has changed, so that selected text survives a poll. Focus stays. */
 export function refill(element, state, render) {
   const seen = JSON.stringify(state);
-  if (element.shownState !== seen) fill(element, render());
+  if (element.shownState === seen) return;
   element.shownState = seen;
+  const controls = () => [...element.querySelectorAll("a, button, input, select")];
+  const focused = element.contains(document.activeElement) ? controls().indexOf(document.activeElement) : -1;
+  fill(element, render());
+  if (focused >= 0) controls()[focused]?.focus({ preventScroll: true });
 }
 
 /** Returns a function that makes the container's children match a list. An item keeps its element while it stays. */

@@ -16,7 +16,7 @@ export function number(value) {
 
 export function duration(milliseconds) {
   const seconds = Math.round(milliseconds / 1000);
-  if (milliseconds < 10) return `${Math.max(milliseconds, 0).toFixed(1)} ms`;
+  if (milliseconds < 10) return `${Math.max(milliseconds, 0).toFixed(milliseconds < 0.1 ? 2 : 1)} ms`;
   if (milliseconds < 999.5) return `${Math.round(milliseconds)} ms`;
   if (seconds < 60) return `${(milliseconds / 1000).toFixed(seconds < 10 ? 2 : 1)} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;

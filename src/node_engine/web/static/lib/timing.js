@@ -45,7 +45,7 @@ export function unlessAway(error) {
 
 /** Repeats `work` while the tab is visible, until it returns false. Slow work is repeated less often. */
 export async function poll(work, signal, milliseconds = 1000) {
-  for (let took = 0; ; ) {
+  for (let took = 0; ;) {
     await sleep(Math.max(milliseconds, 4 * took));
     await untilVisible();
     const started = performance.now();

@@ -11,7 +11,11 @@ import { icon } from "../parts/icons.js";
 import { blank } from "../parts/notices.js";
 import { table } from "../parts/table.js";
 
-const STATUSES = [["", "All"], ["succeeded", "Succeeded"], ["failed", "Failed"]];
+const STATUSES = [
+  ["", "All"],
+  ["succeeded", "Succeeded"],
+  ["failed", "Failed"],
+];
 
 export async function lineList(name, query, signal) {
   const link = ({ line }) => lineLink(name, line);
@@ -25,7 +29,11 @@ export async function lineList(name, query, signal) {
 
   const refresh = coalesced(async () => {
     const [{ search, status, sort = "line", descending }, offset] = [query, offsetOf(query)];
-    const found = await get(path`batches/${name}/lines`, { search, status, sort, descending, offset, limit: PAGE }, signal);
+    const found = await get(
+      path`batches/${name}/lines`,
+      { search, status, sort, descending, offset, limit: PAGE },
+      signal,
+    );
     const none = () => (search || status ? blank("No line matches", "Try other words, or all lines.") : noLines());
     lines.show(columns(found.lines, link), found.lines, none, { sort, descending });
     refill(pages, [offset, found.total], () => pager(offset, found.total, (to) => change({ offset: to || null })));
@@ -48,14 +56,28 @@ function columns(lines, link) {
     }));
   function first(line) {
     const state = line.error ? "failed" : "completed";
-    return h("a.status", { href: link(line), "data-state": state, title: `Open its trace (${state})` }, icon(state), h("span", {}, line.line));
+    return h(
+      "a.status",
+      { href: link(line), "data-state": state, title: `Open its trace (${state})` },
+      icon(state),
+      h("span", {}, line.line),
+    );
   }
   return [
     { title: "Line", sort: "line", style: "tight", cell: first },
     ...side("inputs", "input"),
     ...side("outputs", "output"),
-    lines.some((line) => line.error) && { title: "Error", style: "broken", cell: (line) => valueCell(line.error?.message) },
-    lines.some((line) => line.tokens) && { title: "Tokens", sort: "tokens", style: "number", cell: (line) => count(line.tokens) },
+    lines.some((line) => line.error) && {
+      title: "Error",
+      style: "broken",
+      cell: (line) => valueCell(line.error?.message),
+    },
+    lines.some((line) => line.tokens) && {
+      title: "Tokens",
+      sort: "tokens",
+      style: "number",
+      cell: (line) => count(line.tokens),
+    },
     { title: "Time", sort: "seconds", style: "number", cell: (line) => duration(line.seconds * 1000) },
   ];
 }

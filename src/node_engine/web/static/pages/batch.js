@@ -17,7 +17,12 @@ export async function show({ parts: [name], query, signal }) {
   const address = path`batches/${name}`;
   let [batch, all] = await Promise.all([get(address, {}, signal), get("batches", { limit: 200 }, signal)]);
   const lines = await lineList(name, query, signal);
-  const [badge, tiles, fault, plots] = [h("span", { role: "status" }), h("dl.tiles", {}), h("div.fault", {}), h("div.plots", {})];
+  const [badge, tiles, fault, plots] = [
+    h("span", { role: "status" }),
+    h("dl.tiles", {}),
+    h("div.fault", {}),
+    h("div.plots", {}),
+  ];
 
   function render() {
     refill(badge, batch.status, () => statusBadge(batch.status));
@@ -28,7 +33,11 @@ export async function show({ parts: [name], query, signal }) {
   async function plot() {
     const { seconds, outputs } = await get(`${address}/histograms`, {}, signal);
     const latency = seconds && histogram("Latency", seconds, (value) => duration(value * 1000));
-    fill(plots, latency, Object.entries(outputs).map(([output, each]) => histogram(output, each, number)));
+    fill(
+      plots,
+      latency,
+      Object.entries(outputs).map(([output, each]) => histogram(output, each, number)),
+    );
   }
 
   // Counts are cheap to read. Plots and sorting read every line, so they keep a pace of their own.
@@ -49,7 +58,13 @@ export async function show({ parts: [name], query, signal }) {
   const others = all.filter((each) => each.name !== name).map((each) => [each.name, each.display_name]);
   const compare = (other) => go(path`#/batches/${other}/compare/${name}`);
   const actions = others.length > 0 && choice("Compare with", [["", "Compare with…"], ...others], "", compare);
-  const head = heading({ trail: [["Batches", "#/batches"]], title: batch.display_name, badge, actions, below: about(batch) });
+  const head = heading({
+    trail: [["Batches", "#/batches"]],
+    title: batch.display_name,
+    badge,
+    actions,
+    below: about(batch),
+  });
   return h("div.page", {}, head, fault, tiles, plots, lines.element);
 }
 

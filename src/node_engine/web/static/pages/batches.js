@@ -12,7 +12,11 @@ import { table } from "../parts/table.js";
 
 export async function show({ query, signal }) {
   const ticked = new Map();
-  const batches = table({ key: ({ id }) => id, link: ({ name }) => batchLink(name), state: (each) => [each, ago(each.created)] });
+  const batches = table({
+    key: ({ id }) => id,
+    link: ({ name }) => batchLink(name),
+    state: (each) => [each, ago(each.created)],
+  });
   const pages = h("footer.pager", {});
   const compare = button(null, "Compare", () => {
     const [older, newer] = [...ticked.keys()].sort((a, b) => ticked.get(a) - ticked.get(b));
@@ -31,7 +35,10 @@ export async function show({ query, signal }) {
   const columns = [
     { title: "", style: "tight", cell: tick },
     { title: "Status", style: "tight", cell: (batch) => statusBadge(batch.status) },
-    { title: "Batch", cell: (batch) => [h("a", { href: batchLink(batch.name) }, batch.display_name), h("small", {}, batch.flow_name)] },
+    {
+      title: "Batch",
+      cell: (batch) => [h("a", { href: batchLink(batch.name) }, batch.display_name), h("small", {}, batch.flow_name)],
+    },
     { title: "Lines", style: "optional", cell: (batch) => h("div.lines", {}, progress(batch), count(batch.total)) },
     { title: "Metrics", style: "main optional", cell: metrics },
     { title: "Time", style: "number optional", cell: (batch) => duration(batch.seconds * 1000) },
@@ -48,10 +55,18 @@ export async function show({ query, signal }) {
   await refresh();
   poll(refresh, signal);
   setTitle("Batches");
-  const shelf = switcher("Show", [["", "Current"], ["true", "Archived"]], query.archived ?? "", (archived) => {
-    query = remember({ archived, before: null });
-    refresh();
-  });
+  const shelf = switcher(
+    "Show",
+    [
+      ["", "Current"],
+      ["true", "Archived"],
+    ],
+    query.archived ?? "",
+    (archived) => {
+      query = remember({ archived, before: null });
+      refresh();
+    },
+  );
   return h("div.page", {}, h("h1.unseen", {}, "Batches"), panel("Batches", [shelf, compare], batches.element, pages));
 }
 
@@ -65,4 +80,5 @@ function none() {
   return blank("No batches yet", ["A batch runs a flow on every row of a data file. Start one with ", command]);
 }
 
-const noneArchived = () => blank("No archived batches", ["Put one away with ", h("code", {}, "node-engine run archive")]);
+const noneArchived = () =>
+  blank("No archived batches", ["Put one away with ", h("code", {}, "node-engine run archive")]);

@@ -5,7 +5,7 @@ import { icon } from "../parts/icons.js";
 
 /** Enter sends, and Shift-Enter makes a new line. A message that could not be sent is put back. */
 export function composer({ text, extra, send, stop }) {
-  const attributes = { rows: 1, placeholder: "Message", "aria-label": "Message", autofocus: true, onkeydown };
+  const attributes = { rows: 1, placeholder: "Message", "aria-label": "Message", "data-focus": true, onkeydown };
   const input = h("textarea", attributes, asText(text));
   const sendButton = h("button.icon-button.primary", { title: "Send", "aria-label": "Send" }, icon("send"));
   const stopButton = iconButton("stop", "Stop the reply", stop);
@@ -37,5 +37,8 @@ export function composer({ text, extra, send, stop }) {
     [sendButton.hidden, stopButton.hidden] = [busy, !busy];
   }
 
-  return { element: h("form.composer", { onsubmit }, extra, h("div.entry", {}, input, sendButton, stopButton)), setBusy };
+  return {
+    element: h("form.composer", { onsubmit }, extra, h("div.entry", {}, input, sendButton, stopButton)),
+    setBusy,
+  };
 }

@@ -36,14 +36,15 @@ export function turnView(turn, { chat, signal, keys, refresh }) {
       await answer(turn.run, known.id, Object.fromEntries(known.keys.map((key) => [key, keys.get(key)])));
     }
     await refresh();
-    questions.show(isOpen(turn) ? pending.filter((request) => request !== known) : []);
+    questions.show(turn.status === "paused" ? pending.filter((request) => request !== known) : []);
   });
 
   /** Text that is marked as the reply wins. Otherwise it is the latest model call's that shows. */
   function addChunk({ path: from, field, text }) {
     const isReply = Boolean(field) && field === (chat.output ?? field);
     if (!isReply && (field || streamed.isReply)) return;
-    if (streamed.source !== `${from} ${field}`) Object.assign(streamed, { source: `${from} ${field}`, text: "", isReply });
+    if (streamed.source !== `${from} ${field}`)
+      Object.assign(streamed, { source: `${from} ${field}`, text: "", isReply });
     streamed.text += text;
   }
 

@@ -93,7 +93,8 @@ function otherInputs(schema, given) {
 
 async function chooser(signal) {
   const flows = (await get("flows", {}, signal)).filter((flow) => flow.signature?.chat);
-  const how = "A step flow or board is one if it takes a text named message. Python is if it takes chat_history and a text.";
+  const how =
+    "A step flow or board is one if it takes a text named message. Python is if it takes chat_history and a text.";
   setTitle("Chat");
   const content = flows.length ? flowList(flows, "chat") : blank("No flow here is a chat", how);
   return h("div.page.narrow", {}, h("h1.unseen", {}, "Chat"), panel("Choose a flow to chat with", null, content));

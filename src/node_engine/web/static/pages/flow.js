@@ -43,17 +43,33 @@ export async function show({ parts: [file], query, signal }) {
     if (tab === "json") {
       const saved = () => get(`pages/definitions/${flowPath(file)}`, {}, signal).then((found) => found.definition);
       editor ??= definitionEditor(file ?? "", pretty(file ? await saved() : STARTER), draw, signal);
-      return fill(body, form([editor.element, sessionField], "Run", () => start(editor.read()), editor.reset));
+      return fill(
+        body,
+        form([editor.element, sessionField], "Run", () => start(editor.read()), editor.reset),
+      );
     }
     // A board is asked for its inputs, so it needs them all. The other kinds have their own defaults.
     const inputs = () => (flow.kind !== "board" ? fields.edits() : fields.elements.length ? fields.values() : null);
     const shown = fields.elements.length ? fields.elements : h("p.help", {}, "This flow takes no inputs.");
-    return fill(body, form([shown, sessionField], "Run", () => start(file, inputs())));
+    return fill(
+      body,
+      form([shown, sessionField], "Run", () => start(file, inputs())),
+    );
   }
 
   const isEditable = flow?.kind === "steps";
   const tab = !flow || (isEditable && query.tab === "json") ? "json" : "";
-  const tabs = isEditable && switcher("View", [["", "Form"], ["json", "Edit JSON"]], tab, (to) => showTab(remember({ tab: to }).tab));
+  const tabs =
+    isEditable &&
+    switcher(
+      "View",
+      [
+        ["", "Form"],
+        ["json", "Edit JSON"],
+      ],
+      tab,
+      (to) => showTab(remember({ tab: to }).tab),
+    );
   if (flow) await draw(flow.outline);
   await showTab(tab);
   setTitle(flow?.name ?? "New step flow");
@@ -67,7 +83,13 @@ function flowHeading(flow) {
     h("a.button", { href: path`#/?flow=${flow.name}` }, "Its runs"),
     flow.signature.chat && h("a.button", { href: `#/chat/${flowPath(flow.path)}` }, icon("chat"), "Chat"),
   ];
-  const below = [flow.description && h("p", {}, flow.description), facts([["Kind", kindName(flow.kind)], ["File", flow.path]])];
+  const below = [
+    flow.description && h("p", {}, flow.description),
+    facts([
+      ["Kind", kindName(flow.kind)],
+      ["File", flow.path],
+    ]),
+  ];
   return heading({ trail, title: flow.name, actions, below });
 }
 
@@ -92,7 +114,9 @@ function definitionEditor(file, original, draw, signal) {
     try {
       const outline = await post("pages/outline", { definition: read() }, signal);
       if (outline.nodes.length) await draw(outline);
-      note.textContent = file ? "It runs as it is written here. The file is not changed." : "It runs as it is written here.";
+      note.textContent = file
+        ? "It runs as it is written here. The file is not changed."
+        : "It runs as it is written here.";
     } catch (error) {
       note.textContent = error.message;
     }

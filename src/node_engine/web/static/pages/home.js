@@ -31,8 +31,9 @@ export async function show({ query, signal, served }) {
     render();
     runs.offer(flows.map((flow) => flow.name));
   });
-  const chat = served && h("a.served", { href: "#/chat" }, icon("chat"), h("span", {}, "Chat with ", h("b", {}, served)));
+  const chat =
+    served && h("a.served", { href: "#/chat" }, icon("chat"), h("span", {}, "Chat with ", h("b", {}, served)));
   const search = flows.length > FEW && h("div.finder", {}, searchBox("Find a flow", "", render, signal));
   const create = h("a.button", { href: "#/new" }, icon("plus"), "New");
-  return h("div.page.home", {}, h("h1.unseen", {}, "Home"), runs.element, panel("Flows", create, chat, search, list));
+  return h("div.page.home", {}, h("h1.unseen", {}, "Home"), panel("Flows", create, chat, search, list), runs.element);
 }

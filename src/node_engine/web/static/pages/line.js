@@ -16,7 +16,10 @@ export async function show(visit) {
     events.push({ type: "error", data: { timestamp: run.updated * 1000, error: { message: run.error } } });
   }
   setTitle(`Line ${line}`, name);
-  const trail = [["Batches", "#/batches"], [name, batchLink(name)]];
+  const trail = [
+    ["Batches", "#/batches"],
+    [name, batchLink(name)],
+  ];
   const head = { trail, title: `Line ${line}`, actions: exportButton(address, `${name}-${line}.json`) };
   return recordedPage(startTrace(run.flow), events, head, visit);
 }

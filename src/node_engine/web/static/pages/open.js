@@ -23,7 +23,10 @@ export function show(visit) {
     if (!file) return;
     try {
       const { run, events } = await post("pages/export", file, visit.signal);
-      const more = [["Started", run && when(run.created)], ["File", file.name]];
+      const more = [
+        ["Started", run && when(run.created)],
+        ["File", file.name],
+      ];
       const head = { actions: choose("Open another"), more };
       fill(page, recordedPage(startTrace(run?.flow, run?.changes), events, head, visit));
     } catch (error) {

@@ -40,7 +40,11 @@ export async function runList(query, signal) {
     runs.show(columns(page), page, Object.keys(query).length ? noMatch : noRuns);
     offer(page.map((run) => run.flow));
     const clear = () => filter({ session: null });
-    refill(session, query.session ?? "", () => query.session && button("failed", `Session ${shortId(query.session)}`, clear));
+    refill(
+      session,
+      query.session ?? "",
+      () => query.session && button("failed", `Session ${shortId(query.session)}`, clear),
+    );
     refill(pages, [query, found[PAGE] && page.at(-1).id], () => [
       before && h("a.button", { href: withQuery("#/", { ...query, before: null }) }, "Newest"),
       found[PAGE] && h("a.button", { href: withQuery("#/", { ...query, before: page.at(-1).id }) }, "Older"),
@@ -61,7 +65,8 @@ export async function runList(query, signal) {
 
 function columns(runs) {
   const session = ({ id, session_id }) =>
-    session_id !== id && h("a.id", { href: withQuery("#/", { session: session_id }), title: session_id }, shortId(session_id));
+    session_id !== id &&
+    h("a.id", { href: withQuery("#/", { session: session_id }), title: session_id }, shortId(session_id));
   const tokens = (run) => run.usage.total_tokens && count(run.usage.total_tokens);
   return [
     { title: "Status", style: "tight", cell: (run) => statusBadge(run.status) },
@@ -69,7 +74,11 @@ function columns(runs) {
     { title: "Run", style: "tight optional", cell: (run) => h("span.id", {}, shortId(run.id)) },
     runs.some(session) && { title: "Session", style: "tight optional", cell: session },
     runs.some(tokens) && { title: "Tokens", style: "number optional", cell: tokens },
-    { title: "Time", style: "number optional", cell: (run) => !isOpen(run) && duration((run.updated - run.created) * 1000) },
+    {
+      title: "Time",
+      style: "number optional",
+      cell: (run) => !isOpen(run) && duration((run.updated - run.created) * 1000),
+    },
     { title: "Started", style: "number", cell: (run) => when(run.created) },
   ];
 }
@@ -80,6 +89,12 @@ function flowCell(run) {
   return [h("a", { href: link(run) }, run.flow || "(not loaded)"), note && h("small", { title: note }, note)];
 }
 
-const noRuns = () => blank("No runs yet", "Start one of the flows. Runs from the command line and the API show up here too.");
+const noRuns = () =>
+  blank("No runs yet", "Start one of the flows. Runs from the command line and the API show up here too.");
 
-const noMatch = () => blank("No run matches", "Try other words, or fewer filters.", button(null, "Show all runs", () => go("#/")));
+const noMatch = () =>
+  blank(
+    "No run matches",
+    "Try other words, or fewer filters.",
+    button(null, "Show all runs", () => go("#/")),
+  );

@@ -23,19 +23,24 @@ export async function show({ parts: [id], query, signal }) {
   const trace = startTrace(run.flow, run.changes);
   const canFork = (span) => span.role !== "flow" && span.state !== "skipped" && run.origin !== "component";
   const actions = (span) => canFork(span) && button("fork", "Fork from here", () => openFork(id, trace, span));
-  const view = new TraceView(trace, { query, signal, actions });
-  const [badge, buttons, summary, fault] = [h("span", { role: "status" }), h("div.actions", {}), h("div", {}), h("div.fault", {})];
+  const [badge, buttons, summary, fault] = [
+    h("span", { role: "status" }),
+    h("div.actions", {}),
+    h("div", {}),
+    h("div.fault", {}),
+  ];
 
   const refresh = coalesced(async () => {
     run = await get(address, {}, signal);
     render();
   });
   const questions = questionList(id, refresh);
+  const view = new TraceView(trace, { query, signal, actions, questions: questions.element });
   const act = (verb, body) => post(`${address}/${verb}`, body).then(refresh);
 
   function render() {
     const { status, error } = run;
-    if (status === "interrupted") trace.halt();
+    if (trace.setAbandoned(status === "interrupted")) view.update();
     refill(badge, status, () => statusBadge(status));
     refill(summary, traceFacts(trace), () => runFacts(run, trace));
     refill(fault, [status, error], () => error && status !== "cancelled" && problem(textView(error)));
@@ -51,7 +56,8 @@ export async function show({ parts: [id], query, signal }) {
     for (const event of events) trace.add(event);
     view.update();
     render();
-    if (!FINISHED.includes(run.status) && events.some(({ type }) => TURNING_POINTS.includes(type))) refresh().catch(unlessAway);
+    if (!FINISHED.includes(run.status) && events.some(({ type }) => TURNING_POINTS.includes(type)))
+      refresh().catch(unlessAway);
   }
 
   setTitle(run.flow || "Run");
@@ -61,7 +67,7 @@ export async function show({ parts: [id], query, signal }) {
   // No event tells that a run's process has died.
   poll(async () => !FINISHED.includes(run.status) && refresh(), signal, 2000);
   const head = heading({ trail: [["Runs", "#/"]], title: run.flow || "Run", badge, actions: buttons, below: summary });
-  return h("div.page.full", {}, head, fault, questions.element, view.element);
+  return h("div.page.full", {}, head, fault, view.element);
 }
 
 function runFacts(run, trace) {
@@ -69,7 +75,11 @@ function runFacts(run, trace) {
   return facts([
     ["Started", when(run.created)],
     ...traceFacts(trace),
-    ["Session", run.session_id !== run.id && link(withQuery("#/", { session: run.session_id }), run.session_id)],
+    [
+      "Session",
+      ![run.id, run.parent].includes(run.session_id) &&
+        link(withQuery("#/", { session: run.session_id }), run.session_id),
+    ],
     [run.origin === "fork" ? "Fork of" : "Started by", run.parent && link(path`#/runs/${run.parent}`, run.parent)],
     ["Id", [h("span.id", { title: run.id }, shortId(run.id)), copyButton("Copy the run's id", () => run.id)]],
   ]);

@@ -7,7 +7,7 @@ import { icon } from "../parts/icons.js";
 
 export function show({ retry }) {
   const pattern = "[ -~]*"; // what a header can carry
-  const token = h("input", { id: "token", type: "password", required: true, autofocus: true, pattern });
+  const token = h("input", { id: "token", type: "password", required: true, "data-focus": true, pattern });
   const lasting = h("input", { type: "checkbox" });
   async function submit() {
     storeToken(token.value.trim(), lasting.checked);
@@ -21,5 +21,12 @@ export function show({ retry }) {
   ];
   const help = ["Enter the value of ", h("code", {}, "NODE_ENGINE_TOKEN"), " that it was started with."];
   const title = storedToken() ? "The service's token has changed" : "This service needs its token";
-  return h("section.card.gate", {}, icon("key"), h("h1", {}, title), h("p.help", {}, help), form(fields, "Continue", submit));
+  return h(
+    "section.card.gate",
+    {},
+    icon("key"),
+    h("h1", {}, title),
+    h("p.help", {}, help),
+    form(fields, "Continue", submit),
+  );
 }

@@ -16,17 +16,20 @@ export const lineLink = (name, line) => path`#/batches/${name}/lines/${line}`;
 
 export const brief = (value) => (typeof value === "number" ? number(value) : clipped(asText(value), 200));
 
-export const valueCell = (value) => value !== undefined && h("span.cell", { title: clipped(asText(value), 1000) }, exactly(value));
+export const valueCell = (value) =>
+  value !== undefined && h("span.cell", { title: clipped(asText(value), 1000) }, exactly(value));
 
-const exactly = (value) => (Number.isInteger(value) ? String(value) : brief(value));
+const exactly = (value) => (Number.isInteger(value) || asText(value).length <= 10 ? asText(value) : brief(value));
 
 /** The keys of these objects, in the order that they first come. */
-export const keysOf = (objects) => [...new Set(objects.flatMap((each) => Object.keys(each ?? {})))].slice(0, MAX_COLUMNS);
+export const keysOf = (objects) =>
+  [...new Set(objects.flatMap((each) => Object.keys(each ?? {})))].slice(0, MAX_COLUMNS);
 
 export const columnTitle = (side, name) => [h("small", {}, side), name];
 
 export function progress({ done, failed, total }) {
-  const part = (state, lines) => h("span", { "data-state": state, style: { width: `${(100 * lines) / (total || 1)}%` } });
+  const part = (state, lines) =>
+    h("span", { "data-state": state, style: { width: `${(100 * lines) / (total || 1)}%` } });
   const attributes = { role: "progressbar", "aria-label": "Lines", "aria-valuenow": done, "aria-valuemax": total };
   return h("div.progress", attributes, part("completed", done - failed), part("failed", failed));
 }
@@ -40,7 +43,11 @@ export function offsetOf(query) {
 }
 
 export function pager(offset, total, move) {
-  const step = (label, to) => Object.assign(button(null, label, () => move(to)), { disabled: to === offset || to >= total });
+  const step = (label, to) =>
+    Object.assign(
+      button(null, label, () => move(to)),
+      { disabled: to === offset || to >= total },
+    );
   const range = `${count(Math.min(offset + 1, total))}–${count(Math.min(offset + PAGE, total))} of ${count(total)}`;
   return total > 0 && [h("span", {}, range), step("Previous", Math.max(0, offset - PAGE)), step("Next", offset + PAGE)];
 }

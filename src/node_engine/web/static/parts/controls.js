@@ -30,7 +30,11 @@ export function iconButton(picture, label, onclick) {
 
 /** Nothing where the browser has no clipboard, as over plain http from another machine. */
 export function copyButton(label, text) {
-  const copy = () => navigator.clipboard.writeText(text()).then(() => "Copied.", () => "The browser refused to copy.");
+  const copy = () =>
+    navigator.clipboard.writeText(text()).then(
+      () => "Copied.",
+      () => "The browser refused to copy.",
+    );
   return navigator.clipboard && iconButton("copy", label, async () => toast(await copy()));
 }
 
@@ -60,7 +64,11 @@ export function switcher(label, options, chosen, changed) {
 /** `pairs` are [name, value]. One with no value is left out. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value);
-  return h("dl.facts", {}, given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  return h(
+    "dl.facts",
+    {},
+    given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
+  );
 }
 
 /** `trail` is the [text, address] of each page above this one. */

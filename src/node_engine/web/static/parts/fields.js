@@ -35,7 +35,13 @@ function field(name, schema, required, top, depth) {
   const help = schema.description && h("p.help", { id: `${id}-help` }, asText(schema.description));
   if (isObject(schema.properties) && required && !("default" in schema) && depth < MAX_DEPTH) {
     const inner = fieldsOf(schema, top, depth + 1);
-    const element = h("fieldset.group", {}, h("legend", {}, title), help, inner.map((each) => each.element));
+    const element = h(
+      "fieldset.group",
+      {},
+      h("legend", {}, title),
+      help,
+      inner.map((each) => each.element),
+    );
     return { name, element, read: () => valuesOf(inner), isEdited: () => true };
   }
   const attributes = { id, required: required && !("default" in schema), "aria-describedby": help && help.id };

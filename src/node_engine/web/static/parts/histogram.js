@@ -17,7 +17,15 @@ export function histogram(title, { mean, min, median, p95, max, edges, counts },
     {},
     h("figcaption", {}, title),
     h("div.bars", { role: "img", "aria-label": bars.map((bar) => bar.title).join("; ") }, bars),
-    h(ticks ? "div.axis.ticks" : "div.axis", {}, (ticks ?? [min, max]).map((value) => h("span", {}, format(value)))),
-    facts([["Mean", format(mean)], ["Median", format(median)], ["95%", format(p95)]]),
+    h(
+      ticks ? "div.axis.ticks" : "div.axis",
+      {},
+      (ticks ?? [min, max]).map((value) => h("span", {}, format(value))),
+    ),
+    facts([
+      ["Mean", format(mean)],
+      ["Median", format(median)],
+      ["95%", format(p95)],
+    ]),
   );
 }

@@ -28,7 +28,7 @@ const PATHS = {
   fit: "M2.5 6v-3.5h3.5M10 2.5h3.5v3.5M13.5 10v3.5h-3.5M6 13.5h-3.5v-3.5",
   copy: "M5.5 5.5h8v8h-8zM10.5 3v-.5h-8v8h.5",
   key: "M5 7.5a3.2 3.2 0 1 0 .1 0M7.4 8.5l6-6M11 5l2 2",
-  theme: `${RING}M8 1.75v12.5M8 5.5l4-2M8 9l5.8-3M8 12.5l6-3.2`,
+  theme: "M13.5 9.7a5.9 5.9 0 1 1-7.2-7.2a5.6 5.6 0 0 0 7.2 7.2z",
 };
 
 export function icon(name) {

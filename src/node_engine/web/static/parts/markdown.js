@@ -32,7 +32,12 @@ function build(node) {
     return h("a", { href: node.href, title: node.href, target: "_blank", rel: "noopener noreferrer" }, children);
   }
   if (node.tag === "pre") {
-    return h("div.listing", {}, h("pre", {}, children), copyButton("Copy the code", () => children.join("")));
+    return h(
+      "div.listing",
+      {},
+      h("pre", {}, children),
+      copyButton("Copy the code", () => children.join("")),
+    );
   }
   if (node.tag === "table") return h("div.wide", {}, h("table", {}, children));
   const style = node.align && { textAlign: node.align };

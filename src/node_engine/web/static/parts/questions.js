@@ -14,10 +14,11 @@ export const answer = (run, request, values) => post(path`runs/${run}/resume`, {
 /** `answered(request, values)` is called once the run has taken an answer. */
 export function questionList(run, answered) {
   const element = h("div.questions", {});
-  const create = (request) => question(request, async (values) => {
-    await answer(run, request.id, values);
-    await answered(request, values);
-  });
+  const create = (request) =>
+    question(request, async (values) => {
+      await answer(run, request.id, values);
+      await answered(request, values);
+    });
   const show = keyed(element, { key: (request) => request.id, create });
   return { element, show: (pending) => show(pending.slice(0, SHOWN)) };
 }

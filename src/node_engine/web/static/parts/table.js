@@ -14,28 +14,35 @@ export function table({ key, link, sorted, state = (row) => row }) {
   let columns = [];
 
   function create(row) {
-    const onclick = ({ target }) => target.closest("a, button, input, label") || !getSelection().isCollapsed || go(link(row));
+    const onclick = ({ target }) =>
+      target.closest("a, button, input, label") || !getSelection().isCollapsed || go(link(row));
     return h(link ? "tr.leads" : "tr", { onclick: link && onclick });
   }
   function update(element, row) {
-    refill(element, [state(row), head.shownState], () => columns.map(({ cell, style }) => h("td", { class: style }, cell(row))));
+    refill(element, [state(row), head.shownState], () =>
+      columns.map(({ cell, style }) => h("td", { class: style }, cell(row))),
+    );
   }
   function heading({ title, style, sort }, order) {
     if (!sort) return h("th", { class: style }, title);
     const direction = order.sort === sort && (order.descending ? "descending" : "ascending");
     const onclick = () => sorted(sort, direction === "ascending");
-    const button = h("button", { type: "button", "data-sort": sort, onclick }, title, icon("chevron"));
+    const button = h("button", { type: "button", onclick }, title, icon("chevron"));
     return h("th", { class: style, "aria-sort": direction }, button);
   }
   const showRows = keyed(body, { key, create, update });
 
   /** `nothing()` is shown when there are no rows. */
   function show(given, rows, nothing, order = {}) {
-    const focused = head.contains(document.activeElement);
     columns = given.filter(Boolean);
     const names = columns.map(({ title, sort }) => sort ?? [title].flat().at(-1));
-    refill(head, [names, order], () => h("tr", {}, columns.map((column) => heading(column, order))));
-    if (focused) head.querySelector("[aria-sort] button")?.focus();
+    refill(head, [names, order], () =>
+      h(
+        "tr",
+        {},
+        columns.map((column) => heading(column, order)),
+      ),
+    );
     showRows(rows);
     grid.hidden = !rows.length;
     const notice = rows.length ? null : nothing();

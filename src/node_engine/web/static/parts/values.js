@@ -12,7 +12,11 @@ export function valueView(value, depth = 0) {
   if (type === "string") return textView(value);
   if (!["array", "object"].includes(type) || isEmpty(value)) return h("code.literal", {}, asText(value ?? null));
   if (type === "array" && value.length <= 12 && value.every(isBrief)) {
-    return h("span.chips", {}, value.map((item) => h("span.chip", {}, asText(item))));
+    return h(
+      "span.chips",
+      {},
+      value.map((item) => h("span.chip", {}, asText(item))),
+    );
   }
   return folded(value, depth);
 }

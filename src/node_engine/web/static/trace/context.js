@@ -5,7 +5,9 @@ export const isStep = (span) => span.role === "node" && span.parent.kind === "st
 export function contextBefore(trace, step) {
   const flow = step.parent;
   const inherited = flow.parent && isStep(flow.parent) ? contextBefore(trace, flow.parent) : flow.inputs;
-  const context = new Map(Object.entries({ ...flow.definition?.context, ...inherited, ...flow.parent?.inputs?.context }));
+  const context = new Map(
+    Object.entries({ ...flow.definition?.context, ...inherited, ...flow.parent?.inputs?.context }),
+  );
   const grown = new Set(); // lists that are our own copies
   for (const each of flow.children) {
     for (const [key, value] of Object.entries(trace.changes.get(each.key) ?? {})) context.set(key, value);

@@ -49,11 +49,13 @@ function later(title, render) {
   return h("details.part", { ontoggle }, h("summary", {}, title));
 }
 
-const streamed = (span) => span.streamed && span.state !== "completed" && section("So far", h("p.text", {}, span.streamed));
+const streamed = (span) =>
+  span.streamed && span.state !== "completed" && section("So far", h("p.text", {}, span.streamed));
 
 function plain(span) {
   const [taken, given] = span.role === "call" ? ["Arguments", "Result"] : ["Inputs", "Outputs"];
-  return [values(taken, span.inputs), streamed(span) || null, values(given, span.outputs)];
+  const inputs = !span.parent && span.kind === "steps" ? { ...span.definition?.context, ...span.inputs } : span.inputs;
+  return [values(taken, inputs), streamed(span) || null, values(given, span.outputs)];
 }
 
 function chatCall(span) {
@@ -83,6 +85,11 @@ function change({ key, how, value, old }) {
 }
 
 function logLine({ at, level, message, data }) {
-  const text = h("span", {}, textView(asText(message)), data !== undefined && data !== "" && h("div", {}, valueView(data, 2)));
+  const text = h(
+    "span",
+    {},
+    textView(asText(message)),
+    data !== undefined && data !== "" && h("div", {}, valueView(data, 1)),
+  );
   return h("li", { "data-level": level, title: `After ${duration(at)}` }, h("span.level", {}, level), text);
 }

@@ -39,7 +39,7 @@ class Figure {
     for (const node of nodes) this.mark(String(node.id), String(node.type));
     for (const { from, to, label } of edges) {
       const ends = [from, to].map((name) => this.marks.get(String(name)));
-      if (ends.every(Boolean)) this.edge(...ends).labels.add(label);
+      if (ends.every(Boolean)) this.edge(...ends).labels.add(label === "*" ? "all" : label);
     }
     this.isOutlined = nodes.length > 0;
     return this;
@@ -87,9 +87,11 @@ export class Picture {
   async #figureOf({ definition, parent }, holder, signal) {
     const outlined = async (depth) => new Figure(this, depth).draw(await post("pages/outline", { definition }, signal));
     if (!parent) return (this.top = await outlined(0));
-    const key = holder && JSON.stringify(definition);
-    if (holder && !holder.inner.has(key) && hasRoom(holder)) holder.inner.set(key, await outlined(holder.figure.depth + 1));
-    return holder?.inner.get(key);
+    if (!holder) return null;
+    const key = JSON.stringify(definition);
+    if (!holder.inner.has(key) && hasRoom(holder)) holder.inner.set(key, await outlined(holder.figure.depth + 1));
+    holder.hasMore ||= !holder.inner.has(key);
+    return holder.inner.get(key);
   }
 
   /** Only Python has no outline of its own, so there the calls are drawn, one after another as they came. */
@@ -97,7 +99,8 @@ export class Picture {
     let flow = span;
     while (flow.role !== "flow") flow = flow.parent;
     if (flow.kind !== "code" || HIDDEN_CALLS.includes(span.type)) return;
-    if (!holder.inner.has("calls") && hasRoom(holder)) holder.inner.set("calls", new Figure(this, holder.figure.depth + 1));
+    if (!holder.inner.has("calls") && hasRoom(holder))
+      holder.inner.set("calls", new Figure(this, holder.figure.depth + 1));
     if (holder.inner.has("calls")) this.#place(span, holder.inner.get("calls"));
   }
 
@@ -119,7 +122,7 @@ export class Picture {
 
 const hasRoom = (mark) => mark.inner.size < MAX_INNER && mark.figure.depth < MAX_DEPTH;
 
-const URGENCY = ["paused", "running", "failed", "cancelled", "completed", "skipped"];
+const URGENCY = ["paused", "running", "interrupted", "failed", "cancelled", "completed", "skipped"];
 
 /** The execution of a mark that most needs to be seen: the latest of those in the most urgent state. */
 export function foremost(mark) {

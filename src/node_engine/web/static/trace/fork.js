@@ -19,7 +19,12 @@ export function openFork(run, trace, span) {
     { "aria-label": "Fork", onclose: () => dialog.remove() },
     h("h2", {}, `Fork from ${span.name}`),
     h("p.help", {}, `A new run goes on from here, and reuses all that came before.${editable}`),
-    form(h("div.fields", {}, fields?.elements), "Fork", submit, button(null, "Cancel", () => dialog.close())),
+    form(
+      h("div.fields", {}, fields?.elements),
+      "Fork",
+      submit,
+      button(null, "Cancel", () => dialog.close()),
+    ),
   );
   document.querySelector("main").append(dialog);
   dialog.showModal();

@@ -85,7 +85,12 @@ export class Graph {
     const { scrollLeft, scrollTop, clientWidth, clientHeight } = this.#viewport;
     const [x, y] = [scrollLeft - this.#extent.offsetLeft - extra, scrollTop - this.#extent.offsetTop - extra];
     const scale = this.#scale;
-    return { x: x / scale, y: y / scale, width: (clientWidth + 2 * extra) / scale, height: (clientHeight + 2 * extra) / scale };
+    return {
+      x: x / scale,
+      y: y / scale,
+      width: (clientWidth + 2 * extra) / scale,
+      height: (clientHeight + 2 * extra) / scale,
+    };
   }
 
   #centre(x, y) {
@@ -116,9 +121,14 @@ export class Graph {
       element.classList.toggle("unreached", !times && Boolean(this.chosen));
       element.firstChild.disabled = !times;
       element.firstChild.ariaPressed = String(mark === this.selected);
-      refill(element.firstChild, [state, times], () => [
+      refill(element.firstChild, [state, times, mark.hasMore], () => [
         icon(state),
-        h("span.words", {}, h("b", {}, mark.name), h("small", {}, mark.type)),
+        h(
+          "span.words",
+          {},
+          h("b", {}, mark.name),
+          h("small", {}, mark.type, mark.hasMore && " · more in the timeline"),
+        ),
         times > 1 && h("span.times", {}, `×${count(times)}`),
       ]);
     },

@@ -35,10 +35,14 @@ export function exportButton(address, name) {
 /** The page of a run that will not change: an export, or a line of a batch. `head` goes to `heading`. */
 export function recordedPage(trace, events, { more = [], ...head }, { query, signal }) {
   for (const event of events) trace.add(event);
-  trace.halt();
+  trace.setAbandoned(true);
   const view = new TraceView(trace, { query, signal });
   view.update();
-  const status = trace.root.state === "running" ? "interrupted" : trace.root.state;
   const below = facts([...traceFacts(trace), ...more]);
-  return h("div.page.full", {}, heading({ title: trace.root.name, badge: statusBadge(status), below, ...head }), view.element);
+  return h(
+    "div.page.full",
+    {},
+    heading({ title: trace.root.name, badge: statusBadge(trace.root.state), below, ...head }),
+    view.element,
+  );
 }

@@ -9,7 +9,8 @@ export function overlaps(a, b) {
 }
 
 export function withBounds(link) {
-  const extent = (axis) => [Math.min, Math.max].map((most) => link.points.map((point) => point[axis]).reduce((a, b) => most(a, b)));
+  const extent = (axis) =>
+    [Math.min, Math.max].map((most) => link.points.map((point) => point[axis]).reduce((a, b) => most(a, b)));
   const [[x, right], [y, bottom]] = [extent(0), extent(1)];
   return { ...link, x, y, width: right - x, height: bottom - y };
 }
@@ -35,7 +36,7 @@ function curve(points) {
   return [`M${kept[0]}${parts.join("")}`, `M${x} ${y}l-3.5 ${-length}h7z`];
 }
 
-const isBetween = (before, point, after) => before && after && Math.abs(after[1] - before[1]) <= 26;
+const isBetween = (before, point, after) => before && after && Math.abs(after[1] - before[1]) <= 28;
 
 function loop([x, y]) {
   return [`M${x} ${y - 9}c22 0 22 18 ${ARROW} 18`, `M${x} ${y + 9}l${ARROW} -3.5v7z`];

@@ -33,7 +33,7 @@ export class Timeline {
   update() {
     this.#rows = [];
     const shown = this.#search && this.#matches();
-    for (const waiting = [this.trace.root]; waiting.length; ) {
+    for (const waiting = [this.trace.root]; waiting.length;) {
       const span = waiting.pop();
       if (shown && !shown.has(span)) continue;
       this.#rows.push(span);
@@ -48,7 +48,8 @@ export class Timeline {
     for (let above = span.parent; above; above = above.parent) this.#closed.delete(above);
     this.update();
     const [top, viewport] = [this.#rows.indexOf(span) * ROW, this.#viewport];
-    if (top >= 0) viewport.scrollTop = Math.min(top, Math.max(viewport.scrollTop, top + ROW + 8 - viewport.clientHeight));
+    if (top >= 0)
+      viewport.scrollTop = Math.min(top, Math.max(viewport.scrollTop, top + ROW + 8 - viewport.clientHeight));
     this.paint();
   }
 
@@ -114,7 +115,11 @@ export class Timeline {
       const [label, track, took] = row.children;
       const [holds, time] = [span.children.length > 0, this.trace.took(span)];
       row.style.top = `${top}px`;
-      Object.assign(row.dataset, { state: span.state, role: span.type === "model" ? "model" : span.role, name: span.name });
+      Object.assign(row.dataset, {
+        state: span.state,
+        role: span.type === "model" ? "model" : span.role,
+        name: span.name,
+      });
       row.ariaExpanded = holds ? String(!this.#closed.has(span)) : null;
       row.ariaSelected = String(span === this.selected);
       if (span === this.selected) this.#viewport.setAttribute("aria-activedescendant", row.id);
@@ -125,7 +130,10 @@ export class Timeline {
         h("small", {}, span.type),
         h("span.unseen", {}, span.state),
       ]);
-      Object.assign(track.firstChild.style, { left: `${(100 * span.start) / total}%`, width: `${(100 * time) / total}%` });
+      Object.assign(track.firstChild.style, {
+        left: `${(100 * span.start) / total}%`,
+        width: `${(100 * time) / total}%`,
+      });
       took.textContent = span.state === "skipped" ? "skipped" : duration(time);
     },
   });

@@ -1,5 +1,5 @@
 // Folds a run's events into a tree of spans: flows hold nodes, and nodes hold calls and further flows.
-// A span's state is running, paused, completed, failed, cancelled or skipped. Its times leave out waits for a person.
+// A span's state is one of a run's statuses, or skipped. Its times leave out waits for a person.
 
 const keyOf = (path) => path.join("-");
 const FLOW = "flow"; // ends a flow's key, since a flow has the path of the node that runs it
@@ -12,7 +12,7 @@ export class Trace {
   #asking = new Map();
   #idle = 0;
   #last = null;
-  #halted = false;
+  #paused = false;
 
   constructor(name = "") {
     this.root = this.#add(null, FLOW, { role: "flow", name, path: [] });
@@ -24,7 +24,7 @@ export class Trace {
 
   /** Milliseconds since the start. */
   get now() {
-    const ticking = this.root.end === null && !this.#halted && this.#last !== null;
+    const ticking = this.root.end === null && this.root.state !== "interrupted" && !this.#paused && this.#last !== null;
     return Math.max(this.#last ?? 0, ticking ? Date.now() : 0) - this.#idle;
   }
 
@@ -32,16 +32,20 @@ export class Trace {
     return (span.end ?? this.now) - span.start;
   }
 
-  /** Stops the clock of a run that nobody is executing. */
-  halt() {
-    this.#halted = true;
+  /** Whether nobody is executing the run, which no event tells. Returns whether that changed any span. */
+  setAbandoned(abandoned) {
+    if (!abandoned && this.root.state !== "interrupted") return false;
+    const [from, to] = abandoned ? ["running", "interrupted"] : ["interrupted", "running"];
+    const open = this.spans.filter((span) => span.state === from);
+    for (const span of open) Object.assign(span, { state: to, version: span.version + 1 });
+    return open.length > 0;
   }
 
   add({ type, data }) {
     // The engine's own line in the log tells that a run was resumed, recovered or forked.
     const woken = type === "resume" || (type === "log" && data.namespace === "engine" && !data.path.length);
     if (this.#last === null || woken) this.#idle += data.timestamp - (this.#last ?? 0);
-    if (woken || type === "pause") this.#halted = !woken;
+    if (woken || type === "pause") this.#paused = !woken;
     this.#last = data.timestamp;
     const span = this.#fold(type, data, data.timestamp - this.#idle);
     if (span) span.version++;
@@ -65,7 +69,11 @@ export class Trace {
       case "graphend":
         return path.length ? this.#end(this.find(keyOf([...path, FLOW])), at, {}) : null;
       case "nodeend":
-        return this.#end(this.find(keyOf(path)), at, { outputs: data.outputs, error: data.error, effects: data.effects });
+        return this.#end(this.find(keyOf(path)), at, {
+          outputs: data.outputs,
+          error: data.error,
+          effects: data.effects,
+        });
       case "callend":
         return this.#end(this.find(keyOf(path)), at, { outputs: data.result, error: data.error, usage: data.usage });
       case "output":
@@ -108,10 +116,15 @@ export class Trace {
   }
 
   #startFlow({ path, graph, kind }, at) {
-    const name = String(graph?.key ?? graph?.title ?? graph?.name ?? graph?.entry ?? "flow");
+    const name = String(graph?.key ?? graph?.title ?? graph?.name ?? graph?.entry ?? this.#unnamed(path));
     const fields = { role: "flow", definition: graph, kind, path, start: at };
-    if (!path.length) return Object.assign(this.root, fields, { name: this.root.name || name });
+    if (!path.length) return Object.assign(this.root, fields, { name: this.root.name || name, start: 0 });
     return this.#add(this.#over(path), keyOf([...path, FLOW]), { ...fields, name });
+  }
+
+  /** The flows of a map are told apart by their number. */
+  #unnamed(path) {
+    return path.length && !this.find(keyOf(path)) ? `flow ${path.at(-1)}` : "flow";
   }
 
   #startNode(type, { path, node, inputs }, at) {

@@ -11,15 +11,21 @@ import { Timeline } from "./timeline.js";
 export class TraceView {
   #picture = new Picture();
   #details = h("section.panel.details", { "aria-label": "Details" });
-  #wanted; // the key of a span that the address names, until that span has come
+  #wanted; // the key that the address names, if any, until its span has come; null once anything is selected
 
-  /** `actions(span)` gives the buttons for a span's details. */
-  constructor(trace, { query, signal, actions = () => null }) {
+  /** `actions(span)` gives the buttons for a span's details, and `questions` stand above those. */
+  constructor(trace, { query, signal, actions = () => null, questions }) {
     Object.assign(this, { trace, signal, actions });
     const choose = (span) => this.#choose(span);
     this.graph = new Graph(this.#picture, signal, choose);
     this.timeline = new Timeline(trace, signal, choose);
-    this.element = h("div.trace", {}, this.graph.element, this.timeline.element, this.#details);
+    this.element = h(
+      "div.trace",
+      {},
+      this.graph.element,
+      this.timeline.element,
+      h("div.aside", {}, questions, this.#details),
+    );
     this.selected = this.timeline.selected = trace.root;
     this.#wanted = query.at;
     const clock = setInterval(() => trace.root.state === "running" && this.timeline.paint(), 200);
@@ -31,7 +37,8 @@ export class TraceView {
     await new Promise(requestAnimationFrame);
     const started = performance.now();
     this.timeline.update();
-    if (this.trace.find(this.#wanted)) this.#select(this.trace.find(this.#wanted));
+    const wanted = this.#wanted === undefined ? culprit(this.trace.root) : this.trace.find(this.#wanted);
+    if (wanted) this.#select(wanted);
     this.#showDetails();
     this.#draw();
     await sleep(30 + 2 * (performance.now() - started));
@@ -39,7 +46,10 @@ export class TraceView {
 
   #draw = coalesced(async () => {
     const started = performance.now();
-    await this.#picture.catchUp(this.trace, this.signal).then(() => this.graph.update()).catch(unlessAway);
+    await this.#picture
+      .catchUp(this.trace, this.signal)
+      .then(() => this.graph.update())
+      .catch(unlessAway);
     const mark = this.#picture.markOf(this.selected);
     if (mark !== this.graph.selected) this.graph.select(mark);
     // Until something is chosen, the graph keeps up with the run.
@@ -55,7 +65,7 @@ export class TraceView {
   }
 
   #select(span) {
-    this.#wanted = undefined;
+    this.#wanted = null;
     this.selected = span;
     this.timeline.select(span);
   }
@@ -67,4 +77,10 @@ export class TraceView {
     this.#details.dataset.key = span.key;
     this.#details.lastChild.scrollTop = scrolled;
   }
+}
+
+/** The innermost span that made a run fail. */
+function culprit(span) {
+  if (span.state !== "failed") return null;
+  return culprit(span.children.findLast((child) => child.state === "failed") ?? {}) ?? span;
 }
