@@ -7,16 +7,17 @@ import threading
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from math import fsum
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from node_engine.batch.compare import NUMBERS, Comparison, compare
+from node_engine.batch.columns import NUMBERS, column, numeric_names, objects
+from node_engine.batch.compare import Comparison, compare
 from node_engine.core.errors import InputError
-from node_engine.core.values import Json, Values, decode, encode
+from node_engine.core.values import Json, encode
 from node_engine.store.batches import ALL, FAILED, SUCCEEDED, BatchInfo, BatchStore
 
 T = TypeVar("T")
@@ -86,25 +87,19 @@ class Browser:
         return answer
 
 
-def _objects(cells: Iterator[bytes | None]) -> list[Values]:
-    """Many at once, which is several times quicker."""
-    objects: list[Values] = decode(b"[%b]" % b",".join([cell or b"{}" for cell in cells]))
-    return objects
-
-
 def _sorted_lines(
     store: BatchStore, info: BatchInfo, only: str, search: str, sort: str, descending: bool
 ) -> "array[int]":
-    column, _, name = sort.partition(".")
+    stored, _, name = sort.partition(".")
     wanted = encode(search).decode()[1:-1].casefold()  # as it stands inside JSON
     lines: list[int] = []
     values: list[Json] = []
-    for page in store.pages(info, column + ", inputs, outputs, error" * bool(search), only):
+    for page in store.pages(info, stored + ", inputs, outputs, error" * bool(search), only):
         if search:
             page = [row for row in page if wanted in b"\n".join(filter(None, row[2:])).decode().casefold()]
         lines += [row[0] for row in page]
         cells = (row[1] for row in page)
-        found = [each.get(name) for each in _objects(cells)] if name else cells
+        found = [each.get(name) for each in objects(cells)] if name else cells
         values += [value if type(value) in NUMBERS or value is None else _text_key(value) for value in found]
     # Numbers, then text, and then the lines that have no value, whichever way it is sorted.
     numbers = [index for index, value in enumerate(values) if type(value) in NUMBERS]
@@ -123,18 +118,13 @@ def _histograms(store: BatchStore, info: BatchInfo) -> Histograms:
     outputs: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     for page in store.pages(info, "seconds, outputs", ALL):
         seconds.extend([row[1] for row in page])
-        objects = _objects(row[2] for row in page)
-        for name in _numeric_names(objects):
+        rows = objects(row[2] for row in page)
+        for name in numeric_names(rows):
             if name in outputs or len(outputs) < MAX_HISTOGRAMS:
-                values: list[Json] = [each.get(name) for each in objects]
-                outputs[name].extend([v for v in values if type(v) in NUMBERS and -1e150 < v < 1e150])
+                outputs[name].extend([value for value in column(rows, name) if value is not None])
     return Histograms(
         _histogram(seconds) if seconds else None, {name: _histogram(found) for name, found in outputs.items() if found}
     )
-
-
-def _numeric_names(objects: list[Values]) -> list[str]:
-    return list({name: None for each in objects for name, value in each.items() if type(value) in NUMBERS})
 
 
 def _histogram(found: "array[float]") -> Histogram:

@@ -13,10 +13,9 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from node_engine import __version__
 from node_engine.batch.links import Link
 from node_engine.batch.messages import Setup
-from node_engine.batch.relay import node_engine_relay
+from node_engine.batch.relay import VERSION, node_engine_relay
 from node_engine.batch.request import Request
 from node_engine.core.errors import EngineError, InputError, missing_extra
 from node_engine.core.values import Values
@@ -98,7 +97,7 @@ class Cluster:
     def ship(self, address: str) -> None:
         with self._locks.setdefault(address, threading.Lock()):
             if address not in self._shipped:
-                self.call(address, "unpack", __version__, self.shipment.archive)
+                self.call(address, "unpack", VERSION, self.shipment.archive)
                 self._shipped.add(address)
 
     def release(self, address: str) -> None:
@@ -111,8 +110,9 @@ class Cluster:
 
         answer = asyncio.run_coroutine_threadsafe(ask(), self._client.loop.asyncio_loop)
         deadline = time.monotonic() + (PATIENCE if action != "write" else float("inf"))  # a busy process may not read
-        while not wait([answer], REFRESH).done and address in self._workers and time.monotonic() < deadline:
-            pass
+        while not wait([answer], REFRESH).done:
+            if address not in self._workers or time.monotonic() > deadline or self._closed.is_set():
+                break
         if answer.cancel() or isinstance(answer.exception(), OSError):
             self._lost[address] = time.monotonic()
             raise EngineError(f"the Dask worker {address} does not answer")

@@ -1,17 +1,17 @@
 """Two batches, line by line: their metrics, the paired differences of their numbers, and what changed."""
 
 from array import array
-from collections import defaultdict
 from collections.abc import Iterator
-from math import fsum, sqrt
+from itertools import compress
+from math import dist, fsum, sqrt
+from operator import sub
 
 from msgspec import Struct
 
+from node_engine.batch.columns import column, numeric_names, objects
 from node_engine.core.values import Json, Values, decode, encode_sorted
 from node_engine.store.batches import BatchInfo, BatchStore
 from node_engine.store.database import Row
-
-NUMBERS = (int, float, bool)
 
 
 class Difference(Struct):
@@ -50,32 +50,28 @@ class Comparison(Struct):
 def compare(store: BatchStore, a: BatchInfo, b: BatchInfo) -> tuple[Comparison, "array[int]"]:
     """Also gives the numbers of the lines that changed."""
     result, changed = Comparison(a.name, b.name, _metrics(a.metrics, b.metrics), {}, 0, 0, 0, 0, 0), array("q")
-    firsts: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
-    seconds: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+    numbers: dict[str, tuple[array[float], array[float]]] = {}
     for page in store.paired(a, b):
-        result.paired += len(page)
-        for line, left, right, other_inputs in page:
-            result.other_inputs += other_inputs
-            if left is None or right is None:
-                if left is not right:
-                    changed.append(line)
-                continue
-            before = decode(left)
-            after = before if left == right else decode(right)
-            if a.kind == b.kind == "steps":  # its context names its session, which is new for each line
-                before.pop("session_id", None)
-                after.pop("session_id", None)
-            if before is not after and (before != after or encode_sorted(before) != encode_sorted(after)):
-                changed.append(line)
-            for name, value in before.items():
-                if (
-                    type(value) in NUMBERS
-                    and type(other := after.get(name)) in NUMBERS
-                    and abs(value) + abs(other) < 1e150
-                ):
-                    firsts[name].append(value)
-                    seconds[name].append(other)
-    result.outputs = {name: _difference(firsts[name], seconds[name]) for name in firsts}
+        lines, left, right, other_inputs = zip(*page, strict=True)
+        result.paired += len(lines)
+        result.other_inputs += sum(other_inputs)
+        before, after = objects(left), objects(right)
+        if a.kind == b.kind == "steps":  # its context names its session, which is new for each line
+            for outputs in before + after:
+                outputs.pop("session_id", None)
+        changed.extend(
+            line
+            for line, one, other, x, y in zip(lines, left, right, before, after, strict=True)
+            # To Python, 1 and True are equal.
+            if one != other and (x != y or not one or not other or encode_sorted(x) != encode_sorted(y))
+        )
+        for name in numeric_names(before):
+            xs, ys = column(before, name), column(after, name)
+            both = [x is not None and y is not None for x, y in zip(xs, ys, strict=True)]
+            firsts, seconds = numbers.setdefault(name, (array("d"), array("d")))
+            firsts.extend(compress(xs, both))
+            seconds.extend(compress(ys, both))
+    result.outputs = {name: _difference(*pairs) for name, pairs in numbers.items() if pairs[0]}
     result.only_a, result.only_b = max(a.done - result.paired, 0), max(b.done - result.paired, 0)
     result.changed = len(changed)
     return result, changed
@@ -102,11 +98,11 @@ def _metrics(a: Values, b: Values) -> dict[str, dict[str, Json]]:
 
 def _difference(a: "array[float]", b: "array[float]") -> Difference:
     count = len(a)
-    gaps = array("d", map(float.__sub__, b, a))
+    gaps = list(map(sub, b, a))
     mean = fsum(gaps) / count
     found = Difference(count, fsum(a) / count, fsum(b) / count, mean, None, None)
     if count > 1:
-        margin = _student(count - 1) * sqrt(fsum((gap - mean) ** 2 for gap in gaps) / (count - 1) / count)
+        margin = _student(count - 1) * dist(gaps, [mean] * count) / sqrt(count * (count - 1))
         found.low, found.high = mean - margin, mean + margin
     return found
 

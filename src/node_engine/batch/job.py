@@ -76,7 +76,7 @@ class Job:
                     self._execute(pool, loaded)
                 except BaseException as error:
                     self._end_early(pool, error)
-                    if isinstance(error, StoreError) or not isinstance(error, EngineError):
+                    if isinstance(error, StoreError) or not isinstance(error, EngineError | OSError):
                         raise
                 else:
                     pool.stop()

@@ -3,17 +3,20 @@
 import re
 import sys
 from collections import deque
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from shlex import quote
+from shutil import get_terminal_size
 from time import monotonic
-from typing import Any, TextIO
+from typing import TextIO
 
 from node_engine.store.batches import BatchInfo
 
 LOG = "logs.txt"
 FAILURES_SHOWN = 20
 REDRAW, REPORT = 0.2, 5  # seconds between two frames of a bar, and between two lines where there is no terminal
+BAR = 16  # characters
 WINDOW = 30  # seconds over which the rate is taken
 
 _CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "\ufffd")  # a flow's text must stay text
@@ -29,7 +32,7 @@ class Progress:
         self._info: BatchInfo | None = None
         self._samples: deque[tuple[float, int]] = deque()
         self._failures = 0
-        self._bar: Any = None
+        self._bar = ""  # as it is shown now
 
     def begin(self, log: Path) -> None:
         self._log = log.open("w", encoding="utf-8")
@@ -58,7 +61,7 @@ class Progress:
             self.say(None, f"Further failures are only in {self._log.name}")
 
     def update(self) -> None:
-        now, info = monotonic(), self._info
+        now, info, bar = monotonic(), self._info, self._bar
         if info and now - self._samples[-1][0] > (REDRAW if self._live else REPORT):
             while len(self._samples) > 1 and now - self._samples[1][0] > WINDOW:
                 self._samples.popleft()
@@ -66,47 +69,30 @@ class Progress:
             self._samples.append((now, info.done))
             text = status_line(info, (info.done - done) / (now - then))
             if self._live:
-                self._draw(info, text)
+                bar = f"[{'#' * (BAR * info.done // info.total):.<{BAR}}] {text}"[: get_terminal_size().columns - 1]
             else:
                 self.say(None, text)
-        self._flush()
+        self._flush(bar)
 
     def end(self, info: BatchInfo) -> None:
-        self._flush()
         self._info = None
-        if self._bar:
-            self._bar.stop()
-            self._bar = None
         self.say(None, summary(info))
-        self._flush()
+        self._flush("")
 
     def close(self) -> None:
-        self._flush()
-        if self._bar:
-            self._bar.stop()
+        self._flush("")
         if self._log:
             self._log.close()
 
-    def _flush(self) -> None:
+    def _flush(self, bar: str) -> None:
+        """The bar stays below the log. A carriage return is all that both terminals and notebooks understand."""
         if self._log:
             self._log.flush()
-        if self._pending:
-            text, self._pending = as_text("".join(self._pending)), []
-            if self._bar:
-                self._bar.console.out(text, end="", highlight=False)
-            else:
+        if self._pending or bar != self._bar:
+            erase = f"\r{' ' * len(self._bar)}\r" if self._bar else ""
+            text, self._pending, self._bar = erase + as_text("".join(self._pending)) + bar, [], bar
+            with suppress(OSError, UnicodeError):  # a closed terminal is no reason to stop the batch
                 print(text, end="", file=sys.stderr, flush=True)
-
-    def _draw(self, info: BatchInfo, text: str) -> None:
-        if not self._bar:  # not before it is needed, since a short batch would spend much of its time on the import
-            from rich import console, progress
-
-            columns = progress.BarColumn(20), progress.TextColumn("{task.description}")
-            screen = console.Console(stderr=True)
-            self._bar = progress.Progress(*columns, console=screen, auto_refresh=False, transient=True)
-            self._bar.add_task("", total=info.total)
-            self._bar.start()
-        self._bar.update(0, description=text, completed=info.done, refresh=True)
 
 
 def as_text(text: str) -> str:

@@ -11,14 +11,15 @@ import threading
 import time
 import zipfile
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from node_engine import __version__
 from node_engine.batch.links import Process
 from node_engine.core.threads import in_thread
 
+VERSION = metadata.version("node-engine")
 POLL = 1  # seconds that a read waits for news
 PATIENCE = 60  # seconds without a call, after which the coordinator counts as dead
 
@@ -49,8 +50,8 @@ class _Guest:
         threading.Thread(target=self._watch, daemon=True).start()
 
     def unpack(self, version: str, archive: bytes) -> None:
-        if version != __version__:
-            raise RuntimeError(f"the worker has Node Engine {__version__}, and this machine has {version}")
+        if version != VERSION:
+            raise RuntimeError(f"the worker has Node Engine {VERSION}, and this machine has {version}")
         with zipfile.ZipFile(io.BytesIO(archive)) as files:
             for entry in files.infolist():
                 Path(files.extract(entry, self._folder)).chmod(0o600 | entry.external_attr >> 16 & 0o700)

@@ -51,7 +51,13 @@ def named(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--environment-variables", cls=ListOption, metavar="K=V...")
 @click.option("--variant", metavar="'${NODE.VARIANT}'")
 @click.option("--connections", cls=ListOption, metavar="NODE.KEY=V...", help="Redirect a DAG's llm nodes.")
-@click.option("--set", "changes", cls=ListOption, metavar="K=V...", help="Any field of run.yml, as in tags.team=a.")
+@click.option(
+    "--set",
+    "changes",
+    cls=ListOption,
+    metavar="K=V...",
+    help="Fields of run.yml, such as description=Nightly tags.team=a.",
+)
 @click.option("--concurrency", type=int, help="The most lines at once. [default: 32]")
 @click.option("--one-per-process", is_flag=True, default=None, help="For code that is not thread-safe.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="For each line. [default: 600]")

@@ -189,19 +189,22 @@ class BatchStore:
 
     def pages(self, info: BatchInfo, columns: str, only: str, table: str = "batch_lines") -> Iterator[list[Row]]:
         """As `scan`, a page at a time."""
-        return self._pages(f"SELECT line, {columns} FROM {table} AS a WHERE {only}", info.id)
+        return self._pages(f"SELECT line, {columns} FROM {table} AS a WHERE {only}", a=info)
 
     def paired(self, a: BatchInfo, b: BatchInfo) -> Iterator[list[Row]]:
         """Pages of the lines that both have: the number, the outputs of each, and whether their inputs differ."""
         columns = "a.line, a.outputs, b.outputs, a.fingerprint <> b.fingerprint"
-        both = "batch_lines AS a CROSS JOIN batch_lines AS b WHERE b.batch = ? AND b.line = a.line"
-        return self._pages(f"SELECT {columns} FROM {both}", b.id, a.id)
+        both = "batch_lines AS a CROSS JOIN batch_lines AS b WHERE b.line = a.line"
+        return self._pages(f"SELECT {columns} FROM {both}", a=a, b=b)
 
-    def _pages(self, select: str, *batches: int) -> Iterator[list[Row]]:
+    def _pages(self, select: str, **batches: BatchInfo) -> Iterator[list[Row]]:
         """After the first, pages are sized so that long lines do not fill the memory."""
-        sql = f"{select} AND a.batch = ? AND a.line > ? ORDER BY a.line LIMIT ?"
+        tests = "".join(f" AND {table}.batch = ? AND {table}.line > ?" for table in batches)
+        sql = f"{select}{tests} ORDER BY a.line LIMIT ?"
         last, size = -1, 20
-        while rows := self.database.query(sql, (*batches, last, size)):
+        while rows := self.database.query(
+            sql, [*(each for info in batches.values() for each in (info.id, last)), size]
+        ):
             yield rows
             longest = max(len(cell) if type(cell) is bytes else 1 for row in rows[:: size // 20 + 1] for cell in row)
             last, size = rows[-1][0], max(min(PAGE, PAGE_BYTES // longest), 1)
