@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import distributed
 import pytest
-from support import BIN, cli, free_port, wait_until
+from support import BIN, cli, free_port, steps, wait_until
 
 from node_engine import EngineError
 
@@ -77,7 +77,7 @@ def test_the_folder_is_shipped_without_secrets_and_connections_reach_no_disk(fol
     done = cli("run", "create", *flags, "--cluster", cluster.address, "-n", "a")
     rows = [json.loads(row) for row in cli("run", "export", "a", *flags[-2:]).stdout.splitlines()]
     assert set(folder.noted("hosts")) == set(map(str, cluster.workers)) and len(rows) == 40
-    assert rows[0]["outputs.files"] == [".gitignore", "flow.flex.yaml", "flow.py", "helper.py", "public.pem"]
+    assert rows[0]["outputs.files"] == ["flow.flex.yaml", "flow.py", "helper.py", "public.pem"]
     assert {(row["outputs.greeting"], row["outputs.length"], row["outputs.on_disk"]) for row in rows} == {
         ("hello", len(KEY), False)
     }
@@ -96,6 +96,17 @@ def test_a_function_with_a_client_and_a_line_that_kills_its_process(batches, clu
     found = [line.outputs and line.outputs["output"] for line in batches.lines(batch)]
     assert found == [None if n == 7 else 2 * n for n in range(300)]
     assert len(cluster.client.nthreads()) == 2
+
+
+def test_a_step_flow_brings_its_registry(folder, batches, cluster):
+    folder.write(
+        "root/registry.json",
+        [{"key": "shout", "label": "", "type": "module", "config": {"module": "parts", "class": "shout"}}],
+    )
+    folder.write("root/parts.py", "def shout(flow, component): flow.context['text'] += '!'")
+    folder.write("root/flows/f.json", steps(("a", "shout")))
+    batch = batches.run("root/flows/f.json", [{"text": "a"}], cluster=cluster.client)
+    assert [line.outputs["text"] for line in batches.lines(batch)] == ["a!"]
 
 
 def test_a_lost_worker_loses_and_duplicates_no_line(folder, batches, cluster):

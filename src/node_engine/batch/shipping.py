@@ -1,4 +1,4 @@
-"""Packs a flow's folder for a cluster, without its secrets, its store or what git ignores."""
+"""Packs a flow's folder for a cluster, without hidden files, its store or what git ignores."""
 
 import io
 import os
@@ -13,15 +13,15 @@ from pathspec import GitIgnoreSpec
 
 from node_engine.batch.request import Request
 from node_engine.core.errors import InputError, LimitError
+from node_engine.flows.dedicated import root_of
 from node_engine.flows.load import FOLDER_FILES, is_entry, path_of, read_definition
 from node_engine.models.stored import folder as connections_folder
 
 MAX_BYTES = 100 * 2**20
 IGNORE_FILES = (".gitignore", ".amlignore")
 
-_NEVER = GitIgnoreSpec.from_lines(
-    [".env", ".env.*", "*.env", ".envrc", ".git", ".node-engine", ".promptflow", "__pycache__", "node_modules"]
-)
+# Hidden files are where keys are kept, and the folder of a `module:Name` may be a home folder.
+_NEVER = GitIgnoreSpec.from_lines([".*", "*.env", "__pycache__", "node_modules"])
 
 Rules = list[tuple[Path, GitIgnoreSpec]]  # each with the folder that it is written in
 
@@ -44,7 +44,7 @@ def pack(request: Request, store: Path | None) -> Shipment:
     private |= {Path(f"{store.resolve()}{end}") for end in ("", "-wal", "-shm", "-owners", "-batches") if store}
     if isinstance(request.data, str) and (data := Path(request.data)).stat().st_size > 2**20:
         private.add(data.resolve())  # its rows are sent one by one
-    files = {found for source in sources for found in _walk(source, _rules_above(source), private)}
+    files = {found for source in sources for found in _walk(source, _rules_above(source), private, named=True)}
     buffer, total = io.BytesIO(), 0
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
         archive.mkdir(folder.relative_to(top).as_posix())
@@ -81,8 +81,7 @@ def _sources(request: Request) -> tuple[Path | None, Path | None, list[Path]]:
     fields = definition if isinstance(definition, dict) else {}
     code = file.parent / str(fields.get("code") or "")
     named = [code, *(code / str(name) for name in fields.get("additional_includes") or ())]
-    registry = (folder for folder in file.parents[:2] if (folder / "registry.json").is_file())
-    return next(registry, file.parent), file, [Path(os.path.normpath(each)) for each in named]
+    return root_of(flow), file, [Path(os.path.normpath(each)) for each in named]
 
 
 def _import_root(flow: Any) -> Path | None:
@@ -113,11 +112,12 @@ def _rules_above(source: Path) -> Rules:
     return rules
 
 
-def _walk(path: Path, rules: Rules, skipped: set[Path]) -> Iterator[Path]:
+def _walk(path: Path, rules: Rules, skipped: set[Path], *, named: bool = False) -> Iterator[Path]:
     real, slash = path.resolve(), "/" * path.is_dir()
     verdicts = (spec.check_file(path.relative_to(base).as_posix() + slash).include for base, spec in reversed(rules))
     ignored = next((verdict for verdict in verdicts if verdict is not None), False)  # the nearest rule decides
-    if ignored or real in skipped or _NEVER.match_file(path.name) or _NEVER.match_file(real.name):
+    private = _NEVER.match_file(path.name) or _NEVER.match_file(real.name)
+    if ignored or real in skipped or (private and not (named and slash)):
         return
     if path.is_file():
         yield path
