@@ -33,7 +33,8 @@ class Scorer:
 
 # Opens the address, or with none presses the key in the timeline, and waits for each [selector, text].
 TIMER = """async ([address, key, wanted]) => {
-    const shown = ([selector, text]) => [...document.querySelectorAll(selector)].some(e => e.textContent.includes(text));
+    const shown = ([selector, text]) =>
+        [...document.querySelectorAll(selector)].some((each) => each.textContent.includes(text));
     const started = performance.now();
     if (key) document.querySelector("[role=tree]").dispatchEvent(new KeyboardEvent("keydown", {key}));
     else location.hash = address;

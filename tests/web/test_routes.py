@@ -1,6 +1,5 @@
 """What Python does for the pages: static files, layout, outlines, Markdown and conversations."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, pairwise
 
@@ -90,11 +89,10 @@ def test_many_long_edges_take_room_in_proportion():
 
 
 def test_markdown_becomes_a_tree():
-    assert msgspec.to_builtins(render("3. *a*\n\n|b|\n|-:|")) == [
-        {"tag": "ol", "start": 3, "children": [{"tag": "li", "children": [{"tag": "em", "children": ["a"]}]}]},
-        {"tag": "table", "children": [{"tag": "thead", "children": [{"tag": "tr", "children": [{"tag": "th", "align": "right", "children": ["b"]}]}]}]},
-    ]  # fmt: skip
-    assert len(msgspec.json.encode(render("*" * sys.getrecursionlimit() * 4 + "a" + "*" * 4000))) < 10_000
+    item, cell = Element("li", [Element("em", ["a"])]), Element("th", ["b"], align="right")
+    table = Element("table", [Element("thead", [Element("tr", [cell])])])
+    assert render("3. *a*\n\n|b|\n|-:|") == [Element("ol", [item], start=3), table]
+    assert len(msgspec.json.encode(render("*" * 4000 + "a" + "*" * 4000))) < 10_000
 
 
 @given(

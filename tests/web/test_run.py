@@ -1,5 +1,6 @@
 """The page of one run."""
 
+import json
 import re
 
 from browser_support import MARKUP, box, expect_status, press, region, row
@@ -146,6 +147,22 @@ def test_an_export_opens_with_its_graph(tabs, server, tmp_path):
     expect(page.locator(".link")).to_have_count(1)
     box(page, "hear").click()
     expect(region(page, "Outputs")).to_contain_text("Heard you")
+
+
+def test_an_export_of_breadboard_opens(tabs, server, tmp_path):
+    board = {"title": "Old", "nodes": [{"id": "ask", "type": "input"}], "edges": []}
+    timeline = [
+        ["graphstart", {"timestamp": 1, "path": [], "index": 0, "graph": board}],
+        ["nodestart", {"timestamp": 2, "path": [1], "id": "ask", "graph": 0, "inputs": {}}],
+        ["nodeend", {"timestamp": 5, "path": [1], "outputs": {"text": "from before"}}],
+        ["graphend", {"timestamp": 6, "path": []}],
+    ]
+    (tmp_path / "old.json").write_text(json.dumps({"version": "0", "timeline": timeline}))
+    page = tabs(server, "open")
+    page.locator("[type=file]").set_input_files(tmp_path / "old.json")
+    box(page, "ask").click()
+    expect(region(page, "Outputs")).to_contain_text("from before")
+    expect_status(page, "Completed")
 
 
 def test_markup_stays_text(tabs, server):

@@ -147,7 +147,8 @@ class _Transcript:
             return replace(turn, status="failed", error="Its run has been deleted.")
         turn = replace(turn, status="completed" if self._listens(info) else info.status, error=info.error)
         if info.output_at > turn.after:
-            turn.reply = self._chat.reply(await self._service.store.quickly(self._service.store.outputs, info) or {})
+            outputs = await self._service.store.quickly(self._service.store.outputs, info)
+            turn.reply = self._chat.reply(outputs or {})
         return await self._keep(turn) if turn.status in FINISHED else turn
 
     async def _info(self, turn: Turn) -> RunInfo | None:

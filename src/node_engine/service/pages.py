@@ -119,7 +119,7 @@ async def render_markdown(call: Call, body: Texts) -> list[list[markdown.Element
 async def open_export(call: Call, body: Values) -> Opened:
     """Read an exported run, ours or Breadboard's. Nothing is stored, and nothing is run."""
     export = await in_thread(read_export, body)
-    return Opened(export.info and view(export.info), [event.to_dict() for event in export.events])
+    return Opened(view(export.info) if export.info else None, [event.to_dict() for event in export.events])
 
 
 def _outline(definition: Json, options: Options) -> Outline:

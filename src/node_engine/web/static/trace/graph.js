@@ -18,7 +18,8 @@ export class Graph {
   #zoom = null; // null fits the width
   #links = svg("svg.links", { "aria-hidden": "true" });
   #boxes = h("div", {});
-  #canvas = h("div.canvas", {}, this.#boxes, this.#links);
+  #labels = h("div.labels", {});
+  #canvas = h("div.canvas", {}, this.#boxes, this.#links, this.#labels);
   #extent = h("div.extent", {}, this.#canvas);
   #viewport = h("div.viewport", { tabindex: 0, role: "group", "aria-label": "Nodes" }, this.#extent);
 
@@ -43,7 +44,6 @@ export class Graph {
         const drawing = await post("pages/layout", top, this.signal);
         this.#drawing = { ...drawing, links: drawing.links.map(withBounds) };
         this.#shape = shape;
-        this.#showLinks([]);
       } catch (error) {
         if (!(error instanceof Refusal) || error.mayPass) throw error;
         fill(this.#viewport, blank("No graph", error.message));
@@ -72,7 +72,9 @@ export class Graph {
     this.#canvas.style.transform = `scale(${scale})`;
     const view = this.#view(OVERSCAN);
     this.#showBoxes(boxes.filter((box) => overlaps(box, view)));
-    this.#showLinks(links.filter((link) => overlaps(link, view)));
+    const near = links.filter((link) => overlaps(link, view));
+    this.#showLinks(near);
+    this.#showLabels(near.filter((link) => link.label));
   }
 
   get #scale() {
@@ -134,8 +136,13 @@ export class Graph {
     },
   });
 
+  #showLabels = keyed(this.#labels, {
+    key: (link) => link,
+    create: ({ label, at: [x, y] }) => h("span", { style: { left: `${x}px`, top: `${y}px` } }, label),
+  });
+
   #showLinks = keyed(this.#links, {
-    key: ({ source, target }) => `${source} ${target}`,
+    key: (link) => link,
     create: linkShape,
     update: (element, { source, target }) => {
       const ends = [source, target].map((id) => this.picture.marks[id]);

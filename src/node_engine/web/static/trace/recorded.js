@@ -35,6 +35,9 @@ export function exportButton(address, name) {
 /** The page of a run that will not change: an export, or a line of a batch. `head` goes to `heading`. */
 export function recordedPage(trace, events, { more = [], ...head }, { query, signal }) {
   for (const event of events) trace.add(event);
+  // Breadboard's exports stop at the end of the top graph.
+  const last = events.at(-1);
+  if (last?.type === "graphend" && !last.data.path.length) trace.add({ ...last, type: "end" });
   trace.setAbandoned(true);
   const view = new TraceView(trace, { query, signal });
   view.update();

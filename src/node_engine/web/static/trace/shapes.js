@@ -15,10 +15,9 @@ export function withBounds(link) {
   return { ...link, x, y, width: right - x, height: bottom - y };
 }
 
-export function linkShape({ points, label, at }) {
+export function linkShape({ points }) {
   const [line, head] = points.length > 1 ? curve(points) : loop(points[0]);
-  const text = label && svg("text", { x: at[0], y: at[1] }, label);
-  return svg("g.link", {}, svg("path.line", { d: line }), svg("path.head", { d: head }), text);
+  return svg("g.link", {}, svg("path.line", { d: line }), svg("path.head", { d: head }));
 }
 
 /** Passes every point upright, so that it bends only between layers. */
