@@ -7,7 +7,14 @@ import { icon } from "../parts/icons.js";
 
 export function show({ retry }) {
   const pattern = "[ -~]*"; // what a header can carry
-  const token = h("input", { id: "token", type: "password", required: true, "data-focus": true, pattern });
+  const token = h("input", {
+    id: "token",
+    type: "password",
+    autocomplete: "current-password",
+    required: true,
+    "data-focus": true,
+    pattern,
+  });
   const lasting = h("input", { type: "checkbox" });
   async function submit() {
     storeToken(token.value.trim(), lasting.checked);
