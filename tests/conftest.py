@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import need
 
+from node_engine.core.secrets import SHARED
 from node_engine.store import open_store
 
 settings.register_profile(
@@ -26,6 +27,7 @@ def isolated(tmp_path, monkeypatch):
     os.environ["NODE_ENGINE_HOME"] = str(tmp_path / ".home")
     monkeypatch.chdir(tmp_path)
     yield
+    SHARED.__init__()  # or one test's keys would be masked in the next
     os.environ.clear()
     os.environ.update(before)
 

@@ -7,7 +7,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 import msgspec
-from msgspec.structs import replace
 
 from node_engine.core.bridge import blocking
 from node_engine.core.display import notebook
@@ -86,11 +85,11 @@ def load_flow(flow: Any, **settings: Unpack[Settings]) -> Flow:
 
 def create_runner(flow: Any, *, inputs: Values | None = None, **settings: Unpack[Settings]) -> Runner:
     """A runner for one flow. A file or URL is read when the run starts, so a bad one is an `error` event."""
-    options = make_options(settings, inputs=inputs)
+    options = make_options(settings, inputs=inputs, first_values="exact")
     if isinstance(flow, os.PathLike):
         flow = locate(flow, options)
     runner = Runner(flow if isinstance(flow, str) else load_at_once(flow, options), options)
-    if "ipykernel" in sys.modules:
+    if (ipython := sys.modules.get("IPython")) and hasattr(ipython.get_ipython(), "kernel"):
         notebook().remember(runner)
     return runner
 
@@ -101,8 +100,8 @@ async def ainvoke(flow: Any, inputs: Values | None = None, **settings: Unpack[Se
     options = make_options(settings, interactive=recorded)
     if not isinstance(flow, Flow):
         flow = await load(flow, options)
-    if flow.converses:  # the values answer its first input, and any that its subgraphs ask for
-        options, inputs = replace(options, inputs=inputs), inputs or {}
+    if flow.converses:  # with no values, its first input takes its defaults
+        inputs = inputs or {}
     if recorded:
         runner = Runner(flow, options)
         run = runner.current

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from functools import cache
+from io import BytesIO, StringIO, TextIOWrapper
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +35,7 @@ def read_bytes(path: Path, limit: int | None = MAX_BYTES) -> bytes:
 
 def read_text(path: Path) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
+        return TextIOWrapper(BytesIO(read_bytes(path)), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise DefinitionError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
@@ -57,8 +58,6 @@ def read_values(path: Path) -> Values:
 def load_env(folder: Path) -> None:
     """Set the variables of the folder's `.env` that are not set already."""
     if (file := folder / ".env").is_file():
-        from io import StringIO
-
         from dotenv import load_dotenv
 
         load_dotenv(stream=StringIO(read_text(file)))

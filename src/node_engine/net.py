@@ -90,6 +90,7 @@ async def request(
     if urlsplit(url).scheme not in ("http", "https"):
         raise NetworkError(f"'{url}' is not an http or https address.")
     guards = () if allowed is None else (guard,)
+    options = {"proxy": _proxy_for(url)} | options
     try:
         async with (await session()).request(
             method, url, max_redirects=MAX_REDIRECTS, middlewares=guards, **options
@@ -98,6 +99,19 @@ async def request(
     except (aiohttp.ClientError, TimeoutError) as error:
         host = urlsplit(url).netloc.rpartition("@")[2]
         raise NetworkError(f"The request to {host} failed: {error or type(error).__name__}") from error
+
+
+def _proxy_for(url: str) -> str | None:
+    """By HTTPS_PROXY and its like. aiohttp's `trust_env` would also send what ~/.netrc holds to a caller's host."""
+    parts = urlsplit(url)
+    if parts.hostname in ("localhost", "127.0.0.1", "::1"):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = getproxies().get(parts.scheme)
+    if not proxy or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def read_body(response: aiohttp.ClientResponse, limit: int = MAX_BODY) -> bytes:

@@ -28,7 +28,7 @@ def drive(restart, store):
 
         async def start(self, flow, values=None):
             host = await restart(kits=self.kits)
-            self.info = await host.start(host.runner(load_flow(flow)), values)
+            self.info = await host.start(host.runner(load_flow(flow), first_values="answer"), values)
 
         async def answer(self, values, request=None):
             self.info = await (await restart(kits=self.kits)).resume(self.info.id, request, values)

@@ -78,3 +78,11 @@ async def test_a_replay_makes_no_request_and_notices_an_edit(site):
     with pytest.raises(AssertionError, match=r"outputs\.result"):
         await in_thread(replay, recording, flow("response.n - by"))
     assert len(server.seen) == 1
+
+
+async def test_a_proxy_is_used_except_for_loopback(site, monkeypatch):
+    proxy, direct = await site({"/": page(b"by proxy", "text/plain")}), await site({"/": page(b"direct", "text/plain")})
+    monkeypatch.setenv("http_proxy", proxy.url)
+    monkeypatch.setenv("no_proxy", "")
+    assert (await outputs("fetch", url="http://flows.invalid/"))["response"] == "by proxy"
+    assert (await outputs("fetch", url=direct.url))["response"] == "direct"

@@ -46,7 +46,7 @@ KILLER = """
 import collections, os, pathlib
 from node_engine.store import Store
 commit, writes = Store.commit, collections.Counter()
-def commit_or_die(self, each, done):
+def commit_or_die(self, each, done, loop):
     session = each.run.session_id
     writes[session] += 1
     def die_if(moment):
@@ -54,7 +54,7 @@ def commit_or_die(self, each, done):
             pathlib.Path(session).touch()
             os.kill(os.getpid(), 9)
     die_if("before")
-    commit(self, each, lambda error: die_if("after") or done(error))
+    commit(self, each, lambda error: die_if("after") or done(error), loop)
 Store.commit = commit_or_die
 """
 

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 import click
 
@@ -40,6 +41,8 @@ def cli() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # results are JSON, which is UTF-8 whatever the locale says
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         cli(arguments)
     except EngineError as error:

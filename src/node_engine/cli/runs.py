@@ -17,6 +17,7 @@ from node_engine.api import make_options
 from node_engine.cli import terminal
 from node_engine.cli.options import Command, ListOption, print_json, store_option, values_from
 from node_engine.core.errors import InputError, StoreError
+from node_engine.core.forms import fields_of
 from node_engine.core.history import History
 from node_engine.core.record import RunInfo
 from node_engine.core.values import Values
@@ -119,7 +120,7 @@ def resume(run: str, request: str | None, values: tuple[str, ...], store: str | 
             if not values:
                 given = terminal.prompt(question)
             elif "=" in values[0]:
-                fields = answers.fields_of(question)
+                fields = fields_of(question)
                 given = {name: terminal.typed(text, fields.get(name, {})) for name, text in given.items()}
             return await host.resume(run, question.id, given)
         return await host.resume(run, None, None)

@@ -13,6 +13,7 @@ import click
 from node_engine.core import events as ev
 from node_engine.core.errors import EngineError, InputError, PausedError
 from node_engine.core.flow import Flow
+from node_engine.core.forms import fields_of
 from node_engine.core.options import Options
 from node_engine.core.record import Request
 from node_engine.core.run import Run
@@ -92,9 +93,7 @@ async def converse(runner: Runner) -> None:
             recorded = runner.current.journal is not None
             await (runner.suspend() if recorded else runner.cancel())
             later = f" Answer later with: node-engine run resume {runner.id}" if recorded else ""
-            raise PausedError(
-                f"The flow waits for {', '.join(answers.fields_of(request)) or 'input'}.{later}"
-            ) from None
+            raise PausedError(f"The flow waits for {', '.join(fields_of(request)) or 'input'}.{later}") from None
         runner.answer(values, request=request.id)
     await runner.join()
 
@@ -106,11 +105,11 @@ def prompt(request: Request) -> Values:
     required = request.schema.get("required", ()) if isinstance(request.schema, dict) else ()
     while True:
         values: Values = {}
-        for name, field in answers.fields_of(request).items():
+        for name, field in fields_of(request).items():
             text = _read(_label(name, field), optional="default" in field or name not in required)
             if text:
                 values[name] = typed(text, field)
-        if not answers.fields_of(request):
+        if not fields_of(request):
             given = typed(_read("Input, as a JSON object", optional=True) or "{}", {"type": "object"})
             values = given if isinstance(given, dict) else {}
         try:

@@ -43,7 +43,9 @@ def _descendant(call: Scope, flow: Flow) -> Runner:
             f"A run may start {limits.background:,} background flows, nested {limits.depth} deep. "
             f"Does '{flow.name}' start itself without end?"
         )
-    options = replace(parent.options, inputs=None, origin="background", session_id=parent.info.session_id)
+    options = replace(
+        parent.options, inputs=None, first_values="inputs", origin="background", session_id=parent.info.session_id
+    )
     runner = Runner(flow, options)
     run = runner.current
     # The same id on a second try makes that try's first commit conflict.

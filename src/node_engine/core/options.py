@@ -53,6 +53,9 @@ class Options(Struct, frozen=True, kw_only=True):
     headers: Mapping[str, str] | None = None  # of that request; never stored
     interactive: bool = True  # someone can answer a question
     streaming: bool = True  # someone may be reading chunks as they come
+    # A board's first values answer its first question: "exact"ly, or as an "answer" that gets defaults and may not
+    # lack a field, or also as "inputs" for whatever its subgraphs ask.
+    first_values: Literal["exact", "answer", "inputs"] = "inputs"
     strict: bool = False  # values must be JSON even if nothing is recorded
     publish: Callable[[str, str, str], None] | None = None  # session, event, data: scrubbed already
     on_runner: Callable[[Runner], None] | None = None  # hears of each background run before it starts

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from node_engine.core import events as ev
 from node_engine.core.errors import ConflictError, Halt, InputError, PausedError
+from node_engine.core.forms import lacking, with_defaults
 from node_engine.core.record import Request
 from node_engine.core.values import Values, clone, plain
 
@@ -34,8 +35,7 @@ class Questions:
         run = self._run
         if run.history and (answer := run.history.answer(request.id, request.schema or request.keys)):
             return cast(Values, clone((await self.refill(answer, scope)).values))
-        if (first := self.first) is not None:
-            self.first = None
+        if self.first is not None and (first := self._take_first(scope, request, self.first)) is not None:
             run.emit(event)
             values = self._accept(request, first)
         elif run.options.interactive:
@@ -44,6 +44,21 @@ class Questions:
             raise Halt(_cannot_pause(request, scope))
         await run.commit()
         return cast(Values, clone(values))
+
+    def _take_first(self, scope: Scope, request: Request, values: Values) -> Values | None:
+        """A board that lacks an input would skip its nodes and give nothing, so it is better to ask."""
+        options = self._run.options
+        if options.first_values != "exact":
+            if request.keys and values.keys().isdisjoint(request.keys):
+                return None  # they are meant for the question after this one
+            values = with_defaults(request, values)
+        self.first = None
+        if options.first_values == "exact" or not (fault := lacking(request, values)):
+            return values
+        if not options.interactive:
+            raise InputError(fault)
+        scope.log(fault, "warning")
+        return None
 
     async def secrets(self, scope: Scope, keys: list[str], request: str) -> Values:
         mode = self._run.options.secrets

@@ -156,6 +156,8 @@ class Run:
         else:
             info.flow, info.kind, info.url, info.root = flow.name, flow.kind, flow.url, flow.root
             info.trusted, info.session_id = scope.trusted, options.session_id or flow.session_id or info.id
+            if flow.converses and options.first_values == "inputs":
+                given = given or values
             for source in (values, given):
                 for name in flow.secret_names(source) if source else ():
                     self.vault.add(name, (source or {}).get(name))

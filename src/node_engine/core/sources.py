@@ -1,8 +1,9 @@
 """A recorded run keeps the definitions of the flows that it calls, so that editing one cannot break it."""
 
 from node_engine.core.events import Source, now
+from node_engine.core.flow import Flow
 from node_engine.core.scope import current
-from node_engine.core.values import Json, clone, encode
+from node_engine.core.values import clone, encode
 
 
 class Reading:
@@ -17,9 +18,10 @@ class Reading:
             if history and (source := history.sources.get(self._path)):
                 self.past = clone(scope.run.questions.refill_at_once(source).definition)
 
-    def keep(self, definition: Json) -> None:
-        """Call it once the definition has proved to be a flow, or a caller could read any file from the record."""
+    def keep(self, flow: Flow) -> None:
+        """What is kept is the flow's own account of itself, which leaves out the keys that its file may hold."""
         if (journal := self._journal) and not self.past:
+            definition = flow.definition
             last, journal.sources[self.url] = journal.sources.get(self.url), encode(definition)
             changed = last != journal.sources[self.url]
             journal.add(Source(now(), self._path, self.url, clone(definition) if changed else None))

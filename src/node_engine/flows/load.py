@@ -24,7 +24,7 @@ KINDS = {
 }
 FOLDER_FILES = ("flow.dag.yaml", "flow.flex.yaml", "flow.dag.yml", "flow.flex.yml")
 
-_ENTRY = re.compile(r"[^\W\d][\w.-]+:[^\W\d][\w.]*")
+_ENTRY = re.compile(r"[^\W\d][\w.-]*:[^\W\d][\w.]*")
 _URL = re.compile(r"(file|https?):", re.IGNORECASE)
 _modules: dict[str, Any] = {}
 
@@ -99,7 +99,7 @@ async def load(reference: Any, options: Options, holder: Flow | None = None, tru
     reading = Reading(url, holder is not None)
     definition = reading.past or await _fetch(url, options, holder, trusted)
     flow = build(definition, Origin(url, options.root, url.startswith("file:")), options)
-    reading.keep(definition)
+    reading.keep(flow)
     return _part(flow, found)
 
 
@@ -139,7 +139,7 @@ def _load_file(path: Path, options: Options, holder: Flow | None) -> Flow:
     reading = Reading(path.as_uri(), holder is not None)
     definition = reading.past or read_definition(path)
     flow = build(definition, Origin(reading.url, str(root), True), options)
-    reading.keep(definition)
+    reading.keep(flow)
     return flow
 
 

@@ -3,6 +3,7 @@
 import json
 
 from node_engine.core.errors import ConflictError, InputError
+from node_engine.core.forms import fields_of, with_defaults
 from node_engine.core.record import Request, RunInfo
 from node_engine.core.values import Json, Values
 
@@ -19,19 +20,11 @@ def choose(info: RunInfo, request: str | None) -> Request:
     raise ConflictError(f"Run {info.id} is not waiting on {f'request {request}' if request else 'an answer'}. {state}")
 
 
-def fields_of(request: Request) -> Values:
-    """The schema of each field of the answer."""
-    if request.keys is not None:
-        return {key: {"type": "string", "minLength": 1} for key in request.keys}
-    fields = request.schema.get("properties") if isinstance(request.schema, dict) else None
-    return {name: each for name, each in fields.items() if isinstance(each, dict)} if isinstance(fields, dict) else {}
-
-
 def checked(request: Request, values: Values) -> Values:
     """The answer with the schema's defaults filled in."""
     fields = fields_of(request)
     schema = request.schema if request.keys is None else {"properties": fields, "required": request.keys}
-    values = {name: default_of(each) for name, each in fields.items() if "default" in each} | values
+    values = with_defaults(request, values)
     if fault := first_fault(schema, values):
         # A validator's message quotes the value, which must not be a secret.
         fault = f"give each of {', '.join(request.keys)} as text" if request.keys else fault
@@ -50,15 +43,6 @@ def typed(text: str, field: Json) -> Json:
         return json.loads(text)
     except ValueError:
         return text
-
-
-def default_of(field: Values) -> Json:
-    """Boards write every default as text, whatever its type."""
-    default = field["default"]
-    try:
-        return json.loads(default) if isinstance(default, str) and field.get("type", "string") != "string" else default
-    except ValueError:
-        return default
 
 
 def first_fault(schema: Json, value: Json) -> str | None:

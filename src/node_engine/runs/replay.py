@@ -43,7 +43,8 @@ async def _replay(export: Export, info: RunInfo, reference: Any, options: Option
     began = recording.refilled(recording.start, recording.secrets)
     assert isinstance(began, ev.Start)
     flow = await (load(reference, options) if reference else _todays_flow(info, recording, options))
-    fixed: Values = {"record": None, "interactive": False, "strict": True, "secrets": "ask", **(began.options or {})}
+    fixed: Values = {"record": None, "interactive": False, "strict": True, "secrets": "ask", "first_values": "exact"}
+    fixed |= began.options or {}
     listeners, outputs = Listeners(), list[ev.Output]()
     listeners.add("output", outputs.append)
     run = Run(flow, replace(options, session_id=info.session_id, **fixed), listeners)

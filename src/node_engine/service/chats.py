@@ -136,9 +136,7 @@ class _Transcript:
             after = len((await in_thread(service.store.read, info)).events)
             await service.resume(info.id, info.pending[0].id, inputs, wait=False, headers=headers)
         else:
-            given = inputs if self._flow.converses else None  # for what a board's subgraphs ask
-            options: Values = {"session_id": self._session, "headers": headers, "inputs": given}
-            runner = service.host.runner(self._flow, origin="chat", **options)
+            runner = service.host.runner(self._flow, origin="chat", session_id=self._session, headers=headers)
             info, after = await service.start(runner, inputs, wait=False), 0
         return await self._keep(Turn(info.id, after, SHARED.mask(message)))
 

@@ -20,6 +20,7 @@ from node_engine import __version__
 from node_engine.client.messages import FlowInfo
 from node_engine.core.errors import InputError, suggest
 from node_engine.core.flow import Flow
+from node_engine.core.forms import default_of, fields_of
 from node_engine.core.record import Request, RunInfo
 from node_engine.core.run import Run
 from node_engine.core.runner import Runner
@@ -115,7 +116,6 @@ class _Call:
             raise InputError(f"The arguments do not fit: {fault}.")
         options = {
             "session_id": session or self._headers.get(SESSION_HEADER),
-            "inputs": inputs if self._flow.converses else None,
         }
         runner = self._service.foreground(self._flow, "mcp", headers=self._headers, streaming=False, **options)
         self._opened(runner)
@@ -173,7 +173,7 @@ class _Call:
         if response.action == "decline":
             await self._service.host.cancel(info.id)
             return _failure(f"The user declined to answer, so run {info.id} was cancelled.")
-        fields = answers.fields_of(request)
+        fields = fields_of(request)
         values = {
             name: answers.typed(value, fields.get(name, {})) if isinstance(value, str) else value
             for name, value in (response.content or {}).items()
@@ -231,13 +231,13 @@ def _outputs(schema: Values) -> Values:
 
 def _form(request: Request, fault: str) -> types.ElicitRequestFormParams:
     """Forms hold only plain values, so any other is typed in as JSON."""
-    fields, properties = answers.fields_of(request), {}
+    fields, properties = fields_of(request), {}
     for name, field in fields.items():
         kind = field.get("type", "string")
         if kind in ("string", "number", "integer", "boolean"):
             kept = {key: field[key] for key in ("description", "minimum", "maximum") if key in field}
             kept |= {"enum": field["enum"]} if kind == "string" and "enum" in field else {}
-            kept |= {"default": answers.default_of(field)} if "default" in field else {}
+            kept |= {"default": default_of(field)} if "default" in field else {}
         else:
             kind, kept = "string", {"description": "As JSON."}
         properties[name] = {"type": kind, "title": label(name, field)} | kept

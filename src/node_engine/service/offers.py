@@ -2,9 +2,9 @@
 
 from node_engine.client.messages import FlowInfo
 from node_engine.core.flow import Flow
+from node_engine.core.forms import fields_of
 from node_engine.core.record import Request, RunInfo
 from node_engine.core.values import Values
-from node_engine.runs.answers import fields_of
 from node_engine.service.state import Service
 
 SESSION_HEADER = "x-session-id"

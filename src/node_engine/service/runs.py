@@ -53,7 +53,8 @@ async def start_run(call: Call, body: StartRun) -> Response:
             await service.host.settled(info.id)
         return await _show(service, info.id)
     flow = await service.catalog.get(body.flow) if isinstance(body.flow, str) else service.inline(body.flow)
-    runner = service.host.runner(flow, key=key, origin="runs", session_id=body.session_id, headers=call.passed_headers)
+    options: Values = {"session_id": body.session_id, "headers": call.passed_headers, "first_values": "answer"}
+    runner = service.host.runner(flow, key=key, origin="runs", **options)
     return await _show(service, (await service.start(runner, body.inputs, wait=body.wait)).id)
 
 

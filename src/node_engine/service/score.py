@@ -10,12 +10,14 @@ from node_engine.client.messages import EVENTS, JSON, RUN_HEADER, Acknowledgemen
 from node_engine.core import events as ev
 from node_engine.core.errors import EngineError, InputError, LimitError, NotFoundError, PausedError
 from node_engine.core.flow import Flow
+from node_engine.core.forms import with_defaults
 from node_engine.core.journal import ChunkGuard
+from node_engine.core.record import Request
 from node_engine.core.run import Run
 from node_engine.core.runner import Runner
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import Json, Values
-from node_engine.runs.answers import default_of, first_fault
+from node_engine.runs.answers import first_fault
 from node_engine.service import sse
 from node_engine.service.routing import Call, Routes
 from node_engine.service.swagger import describe
@@ -43,10 +45,11 @@ async def score(call: Call, query: Session) -> Response:
     flow, headers = _served(call), call.passed_headers
     takes_json, takes_events = _accepted(headers.get("accept"))
     inputs = await _inputs(flow, await read_body(call))
-    given = None
-    if flow.converses:  # a board's values answer its first input, and any that its subgraphs ask for
-        inputs = given = _fitted(flow.signature().inputs, inputs)
-    options: Values = {"headers": headers, "streaming": takes_events, "inputs": given, "session_id": query.session_id}
+    if flow.converses:  # other kinds check their own inputs
+        form = Request("", "input", flow.signature().inputs)
+        if misfit := first_fault(form.schema, with_defaults(form, inputs)):
+            raise Refusal(400, f"The inputs do not fit: {misfit}.")
+    options: Values = {"headers": headers, "streaming": takes_events, "session_id": query.session_id}
     runner = call.service.foreground(flow, "score", **options)
     if not takes_events:
         await call.service.start(runner, inputs)
@@ -106,14 +109,6 @@ async def _inputs(flow: Flow, body: bytes) -> Values:
         return dict.fromkeys(fields, value if isinstance(value, (str, list)) else body.decode())
     except UnicodeDecodeError:
         raise Refusal(400, "The request body is not UTF-8 text.") from None
-
-
-def _fitted(schema: Values, inputs: Values) -> Values:
-    """Other kinds check their own inputs. A board that lacks one would just skip its nodes, and answer nothing."""
-    inputs = {name: default_of(each) for name, each in schema["properties"].items() if "default" in each} | inputs
-    if fault := first_fault(schema, inputs):
-        raise Refusal(400, f"The inputs do not fit: {fault}.")
-    return inputs
 
 
 def _headers(run: Run) -> dict[str, str] | None:

@@ -8,6 +8,7 @@ from typing import Any
 from node_engine.core import events as ev
 from node_engine.core.errors import ConflictError, InputError, NotFoundError, PausedError
 from node_engine.core.flow import Chat, Flow
+from node_engine.core.forms import fields_of
 from node_engine.core.journal import ChunkGuard
 from node_engine.core.record import Request
 from node_engine.core.runner import Runner
@@ -76,7 +77,6 @@ class Turn:
             else:
                 given = {
                     "session_id": session or (mark and mark.session),
-                    "inputs": inputs if self._flow.converses else None,
                 }
                 runner = self._service.foreground(self._flow, "chat", **self._options, **given)
                 self._watch(runner)
@@ -136,7 +136,7 @@ def _unsent(text: str, streamed: str) -> str:
 
 
 def _wording(request: Request) -> str:
-    fields = answers.fields_of(request)
+    fields = fields_of(request)
     if len(fields) == 1:
         return _asking(*fields.popitem())
     lines = [f"\n- `{name}`: {_asking(name, field)}" for name, field in fields.items()]
@@ -149,7 +149,7 @@ def _asking(name: str, field: Values) -> str:
 
 
 def _answer(request: Request, text: str) -> Values:
-    fields = answers.fields_of(request)
+    fields = fields_of(request)
     if len(fields) == 1:
         name, field = fields.popitem()
         is_yes_or_no = field.get("type") == "boolean"

@@ -74,7 +74,7 @@ async def _named(scope: Scope, reference: str, literal: bool) -> Flow:
         graph = graph.outer
     loaded, key = _loaded.setdefault(scope.run, {}), (base, reference, scope.trusts(literal))
     if known := loaded.get(key):
-        Reading(known.base, called=True).keep(known.family()[-1].definition)  # a resumed run may meet this call first
+        Reading(known.base, called=True).keep(known.family()[-1])  # a resumed run may meet this call first
         return known
     flow: Any = await scope.load(reference, literal=literal)
     return loaded.setdefault(key, flow) if flow.kind == "board" else flow
