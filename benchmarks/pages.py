@@ -66,7 +66,7 @@ def nodes_rows(server, folder, url):
     run = server.run(steps(*((f"s{n}", "SetValues", {"values": {"n": n}}) for n in range(1, NODES + 1))))
     first = [[".facts", f"{NODES:,}"], ["[role=treeitem]", "s1"], [".box", "s1"]]
     last = [[".details h2", f"s{NODES}"], [".box", f"s{NODES}"]]
-    yield "run-open", 2000, (opening := [f"#/runs/{run['id']}", None, first])
+    yield "run-open", 200, (opening := [f"#/runs/{run['id']}", None, first])
     yield "run-last-node", 200, opening, [None, "End", last]
 
 
@@ -79,11 +79,11 @@ def lines_rows(server, folder, url):
     best = max(range(LINES), key=lambda n: n * 7919 % 100_003)
     top = "tbody tr:first-child"
     yield "batch-open", 200, ["#/batches/a", None, [[top, "ROW 0."], [".pager", f"{LINES:,}"]]]
-    yield "batch-plots", 1000, ["#/batches/a", None, [["figcaption", "score"]]]
-    yield "batch-sort", 1000, ["#/batches/a?sort=outputs.score&descending=true", None, [[top, f"ROW {best}."]]]
-    yield "batch-search", 1000, ["#/batches/a?search=row+99999", None, [[top, "ROW 99999."]]]
+    yield "batch-plots", 200, ["#/batches/a", None, [["figcaption", "score"]]]
+    yield "batch-sort", 200, ["#/batches/a?sort=outputs.score&descending=true", None, [[top, f"ROW {best}."]]]
+    yield "batch-search", 200, ["#/batches/a?search=row+99999", None, [[top, "ROW 99999."]]]
     yield "batch-line", 200, [f"#/batches/a/lines/{LINES - 1}", None, [[".details", f"ROW {LINES - 1}."]]]
-    yield "batch-compare", 1000, ["#/batches/a/compare/b", None, [[".pager", f"of {LINES // 100:,}"]]]
+    yield "batch-compare", 200, ["#/batches/a/compare/b", None, [[".pager", f"of {LINES // 100:,}"]]]
 
 
 def measure(browser, server, actions):
