@@ -12,6 +12,7 @@ from node_engine import ask, emit, load_flow, log, secret, step, storage
 from node_engine.api import make_options
 from node_engine.core.bridge import here
 from node_engine.core.errors import ConflictError, InputError
+from node_engine.core.secrets import SHARED
 from node_engine.core.values import encode
 from node_engine.runs.follow import follow
 from node_engine.runs.host import Host
@@ -288,3 +289,55 @@ async def test_a_file_that_is_not_a_flow_stays_out_of_the_record(service, tmp_pa
     info = await service.start(steps(("call", "InvokeFlow", {"flow_definition": "private.json"})))
     assert info.status == "failed"
     assert b"the-password" not in encode(await service.events(info))
+
+
+async def test_a_resumed_step_goes_on_in_the_retry_that_asked(service):
+    tries = []
+
+    @service.component
+    async def flaky(flow, component):
+        tries.append(1)
+        if len(tries) == 1:
+            raise OSError("only the first time")
+        flow.context["answers"] = [await ask("First?"), await ask("Second?")]
+
+    info = await service.start(steps(("a", "flaky", {"$retries": 2, "$backoff": 0})))
+    info = await service.answer(await service.answer(info, {"answer": "one"}), {"answer": "two"})
+    assert service.outputs(info)["answers"] == ["one", "two"]
+
+
+async def test_a_secret_in_a_definition_is_asked_for_again_and_its_mask_is_never_used(service):
+    used = []
+
+    @service.component
+    async def use(flow, component):
+        used.append(component.config["key"])
+
+    SHARED.add("MY_KEY", "sk-written-in-the-file")
+    info = await service.start(steps(question("q"), ("b", "use", {"key": "sk-written-in-the-file"})))
+    SHARED.__init__()  # as in a new process
+    info = await service.answer(info, {"q": "go"})
+    assert (used, [request.keys for request in info.pending]) == ([], [["MY_KEY"]])
+    info = await service.answer(info, {"MY_KEY": "sk-written-in-the-file"})
+    assert (info.status, used) == ("completed", ["sk-written-in-the-file"])
+
+
+async def test_a_fork_refuses_values_that_hold_a_secret(service, store):
+    @service.component
+    async def needs_key(flow, component):
+        await secret("KEY")
+
+    info = await service.start(steps(("a", "needs_key"), question("q")))
+    await service.host.resume(info.id, None, {"KEY": "sk-given-by-a-person"})
+    with pytest.raises(InputError, match="hold the secret KEY"):
+        await service.host.fork(info.id, (2,), {"header": "Bearer sk-given-by-a-person"})
+    assert len(store.runs()) == 1
+
+
+async def test_a_stream_that_starts_past_the_last_id_ends_with_the_run(service, store):
+    info = await service.start(steps(question("q")))
+    pages = follow(store, info.id, 10_000)
+    assert await anext(pages) == []
+    await service.host.resume(info.id, None, {"q": "go"})
+    async with asyncio.timeout(20):
+        assert [event.type async for page in pages for _, event in page][-1] == "end"

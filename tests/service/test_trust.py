@@ -7,6 +7,8 @@ import pytest
 from service_support import on_sqlite
 from support import cli, steps
 
+from node_engine import invoke
+
 TOKEN = "a-long-random-token"
 SECRET = "sk-0123456789abcdefghij"
 CODE = {"key": "Mine", "type": "code", "config": {"class": "f", "code": "open('ran', 'w')\ndef f(a, b): pass"}}
@@ -111,3 +113,16 @@ def test_a_secret_shows_nowhere(serve, root, tmp_path, source):
     assert server.stop() == 0
     shown += [file.read_bytes().decode("latin-1") for file in tmp_path.rglob("*.db*") if file.is_file()]
     assert not any(SECRET[:9] in text or SECRET[9:] in text for text in shown)
+
+
+@on_sqlite
+def test_a_callers_fork_of_the_operators_own_run_is_not_trusted(server, root, store_url, calls):
+    (root / "own.json").write_text(
+        json.dumps(steps(("a", "InvokeFlow", {"flow_definition": "{{child}}"}), context={"child": steps(("b", "SetValues"))}))
+    )
+    assert invoke(root / "own.json", store=store_url)
+    code = "def run(flow, component):\n    open('calls.log', 'a').write('ran')"
+    child = steps(("b", "run"), registry=[{"key": "run", "type": "code", "config": {"code": code, "class": "run"}}])
+    forked = server.post(f"/runs/{server.get('/runs').json[0]['id']}/fork", {"path": [1], "values": {"child": child}})
+    assert calls() == []
+    assert "would run code from the caller" in forked.json["error"]

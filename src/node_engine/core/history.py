@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import astuple
@@ -35,7 +36,7 @@ class History:
         self._started: dict[Path, ev.NodeStart] = {}
         self._unmet: dict[Path, dict[Path, ev.CallStart]] = {}  # calls not yet made again, by caller
         self._names: set[tuple[Path, str]] = set()
-        self._said: set[Hashable] = set()
+        self._said: set[tuple[str, Path] | str] = set()
         self._remarks: dict[Hashable, deque[Event]] = {}
         self._masked: dict[int, tuple[Event, References]] = {}  # by identity, which holding it keeps
         for self.count, event in enumerate(events, 1):
@@ -100,6 +101,20 @@ class History:
                     raise _mismatch(path[:-1], skipped.name, name)
         return self.calls.get(path)
 
+    def reached(self, path: Path) -> bool:
+        """Whether the run did anything at or below `path`."""
+        return path_text(path) in self._places
+
+    @cached_property
+    def _places(self) -> set[str]:
+        places: set[str] = set()
+        for said in self._said:
+            place = said if isinstance(said, str) else path_text(said[1])
+            while place and place not in places:
+                places.add(place)
+                place = place.rpartition("-")[0]
+        return places
+
     def answer(self, request: str, question: Json) -> ev.Answer | None:
         return self.answers.get(request)
 
@@ -114,7 +129,7 @@ class History:
         return msgspec.convert(fields, type(event))
 
 
-def _identity(event: Event) -> Hashable:
+def _identity(event: Event) -> tuple[str, Path] | str | None:
     if isinstance(event, _ONCE):
         return event.type, event.path
     if isinstance(event, ev.CallEnd) and not event.error:

@@ -67,6 +67,7 @@ class Run:
     last: ev.Input | ev.Output | ev.Skip | None = None
     state: Any = None  # what the top flow's kind shows to callers who know that kind
     kept: Json = None  # what the top flow wants of this run in `Flow.aggregate`
+    rebuild: Callable[[Json], Flow] | None = None  # set if its flow was built from a definition with masks in it
     on_log: Callable[[ev.Log], None] | None = None
     on_rest: Callable[[], None] | None = None
     _active = _ending = _silent = False
@@ -148,6 +149,9 @@ class Run:
         given = options.inputs
         if history and resumed:
             await self.commit()  # whatever woke the run, which also claims it
+            if self.rebuild and history.graph:
+                graph = await self.questions.refill(history.graph, scope)
+                flow = self.flow = scope.frame.flow = self.rebuild(graph.graph)
             start = history.start
             if flow.converses and history.answers and not start.options:
                 start = ev.Start(0)  # its first values are spent, so a secret among them need not be asked for

@@ -76,7 +76,7 @@ class Scope(Struct, eq=False):
     @property
     def idempotency_key(self) -> str:
         """The same each time this place is executed, whether retried or recovered."""
-        place = [part for part in self.path if not str(part).startswith("retry.")]
+        place = [part for part in self.path if str(part).rpartition(".")[0] != "retry"]
         return f"{self.run.info.id}-{digest(encode(place))}"
 
     # Nodes and flows.
@@ -182,6 +182,10 @@ class Scope(Struct, eq=False):
 
     def below(self, *index: int | str) -> Scope:
         return Scope(self.run, self.frame, (*self.path, *index), self.node)
+
+    def attempt(self, number: int) -> Scope:
+        """A retry has a path of its own, so that it makes its calls afresh."""
+        return self.below(f"retry.{number}") if number else self.below()
 
     # Calls from inside a node.
 

@@ -19,7 +19,7 @@ async def follow(
     """Pages of (id, event) with ids above `after`. An empty page means that the run is quiet."""
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
     info = await store.quickly(store.info, run)
-    started = await in_thread(_open_nodes, store, info, after) if after else {}
+    after, started = await in_thread(_seek, store, info, after) if after else (0, {})
 
     def wake() -> None:
         loop.call_soon_threadsafe(changed.set)
@@ -45,9 +45,10 @@ async def follow(
         stop()
 
 
-def _open_nodes(store: Store, info: RunInfo, until: int) -> dict[ev.Path, ev.NodeStart]:
+def _seek(store: Store, info: RunInfo, until: int) -> tuple[int, dict[ev.Path, ev.NodeStart]]:
+    """That id, or the last if there are fewer, and the nodes that are open there."""
     started: dict[ev.Path, ev.NodeStart] = {}
     seen = 0
     while seen < until and (events := store.read(info, seen, PAGE).events[: until - seen]):
         seen += len(list(restore_nodes(events, started)))
-    return started
+    return seen, started

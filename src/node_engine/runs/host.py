@@ -10,17 +10,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from node_engine.core import events as ev
-from node_engine.core.errors import ConflictError, EngineError, Halt, StoreError
+from node_engine.core.errors import ConflictError, EngineError, Halt, InputError, StoreError
 from node_engine.core.flow import Flow
 from node_engine.core.history import History
 from node_engine.core.journal import Journal
 from node_engine.core.options import Options
 from node_engine.core.record import FINISHED, Commit, RunInfo, Status
 from node_engine.core.runner import Runner
+from node_engine.core.secrets import Vault
 from node_engine.core.threads import in_thread
-from node_engine.core.values import Values, encode
+from node_engine.core.values import Values, encode, plain
 from node_engine.runs import answers
-from node_engine.runs.restore import fork, read_history, require_resumable, restore
+from node_engine.runs.restore import fork, read_history, require_resumable, restore, stored_flow
 from node_engine.store import Store
 
 MAX_ATTEMPTS = 3  # at recovering one run; it may be what kills the process
@@ -101,25 +102,24 @@ class Host:
         return found[0]
 
     async def fork(self, run: str, path: ev.Path, values: Values | None, *, wait: bool = True) -> RunInfo:
-        runner = await self.open_fork(run, path, values)
+        vault, values = self.live[run].current.vault if run in self.live else Vault(), plain(values or {}, "values")
+        if names := ", ".join({name for _, _, name, _ in vault.scrub(values, short=False)[1]}):
+            raise InputError(f"The values hold the secret {names}, and a fork's values are stored. Leave it out.")
+        source, history = await self._read_for_caller(run)
+        await in_thread(stored_flow, source, history, self.options)  # or a run that cannot start would be left
+        info = await in_thread(fork, self.store, source, path, values)
+        runner = await in_thread(restore, *await self._read_for_caller(info.id), self.options)
+        for name, secret in vault.values.items():
+            runner.current.vault.add(name, secret)
         runner.start(reason=f"Forked from run {run} at {ev.path_text(path)}.")
         return await self._drive(runner, wait)
-
-    async def open_fork(self, run: str, path: ev.Path, values: Values | None, flow: Flow | None = None) -> Runner:
-        source = await in_thread(read_history, self.store, run)
-        flow = flow or (await in_thread(restore, *source, self.options)).current.flow
-        info = await in_thread(fork, self.store, run, path, values)
-        runner = restore(*await in_thread(read_history, self.store, info.id), self.options, flow)
-        for name, secret in self.live[run].current.vault.values.items() if run in self.live else ():
-            runner.current.vault.add(name, secret)
-        return runner
 
     async def open(self, run: str, flow: Flow | None = None, **options: Any) -> Runner:
         """The run's runner: the one in memory, or else a new one that has not started."""
         if runner := await self._current(run):
             runner.current.options = replace(runner.current.options, **options)
             return runner
-        info, history = await in_thread(read_history, self.store, run)
+        info, history = await self._read_for_caller(run)
         await self.store.quickly(require_resumable, self.store, info)
         runner = await in_thread(restore, info, history, replace(self.options, **options), flow)
         return self.live.get(run, runner)
@@ -154,6 +154,11 @@ class Host:
         self.store.changed(run)
         if (runner := self.live.get(run)) and runner.current.journal:
             self._spawn(let_go(runner.current.journal))
+
+    async def _read_for_caller(self, run: str) -> tuple[RunInfo, History]:
+        """Once a request has put values into a run, they are a caller's, whoever began it."""
+        info, history = await in_thread(read_history, self.store, run)
+        return replace(info, remote=info.remote or self.options.remote), history
 
     async def _until_free(self, run: str, request: str | None) -> None:
         """Only the process that executes a run can take an answer, so wait for its other branches to pause."""

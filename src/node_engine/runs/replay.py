@@ -106,6 +106,9 @@ class _Recording(History):
     def node(self, path: ev.Path, name: str) -> None:
         return None
 
+    def reached(self, path: ev.Path) -> bool:
+        return False
+
     def refilled(self, event: ev.Event, secrets: Any) -> ev.Event:
         return super().refilled(event, secrets) if self.secrets_in(event) else event
 

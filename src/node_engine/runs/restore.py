@@ -1,6 +1,7 @@
 """Brings a recorded run back into memory, on the definition that it began with."""
 
 import time
+from functools import partial
 from typing import Any, Unpack
 
 from msgspec.structs import replace
@@ -14,21 +15,22 @@ from node_engine.core.options import Options
 from node_engine.core.record import FINISHED, Commit, RunInfo
 from node_engine.core.run import new_id
 from node_engine.core.runner import Runner
-from node_engine.core.secrets import SHARED
-from node_engine.core.values import Values, encode, plain
+from node_engine.core.values import Json, Values, encode
 from node_engine.flows.load import build
 from node_engine.store import Store, default_url
 
 
 def stored_flow(info: RunInfo, history: History, options: Options) -> Flow:
-    graph: Any = history.graph
+    """As it was recorded, so with any secret in it masked."""
     if info.origin == "component":
         raise ConflictError(f"Run {info.id} is one step of another service's flow. Resume or fork it there.")
-    if graph is None:
+    if history.graph is None:
         raise ConflictError(f"Run {info.id} never loaded its flow: {info.error}")
-    if (names := history.secrets_in(graph)) and all(n in SHARED.values and n not in info.asked for n in names):
-        graph = history.refilled(graph, SHARED.values)
-    return build(graph.graph, Origin(info.url, info.root, info.trusted or info.kind in ("code", "dag")), options)
+    return _build(info, options, history.graph.graph)
+
+
+def _build(info: RunInfo, options: Options, definition: Json) -> Flow:
+    return build(definition, Origin(info.url, info.root, info.trusted or info.kind in ("code", "dag")), options)
 
 
 def restore(info: RunInfo, history: History, options: Options, flow: Flow | None = None) -> Runner:
@@ -44,6 +46,8 @@ def restore(info: RunInfo, history: History, options: Options, flow: Flow | None
 
     runner = Runner(flow or stored_flow(info, history, options), options)
     runner.current.restore(info, history)
+    if not flow and history.graph and history.secrets_in(history.graph):
+        runner.current.rebuild = partial(_build, info, options)
     return runner
 
 
@@ -81,9 +85,8 @@ def parse_path(path: object) -> ev.Path:
     return tuple(int(part) if isinstance(part, str) and part.isdecimal() else part for part in parts)
 
 
-def fork(store: Store, run: str, path: ev.Path, values: Values | None) -> RunInfo:
+def fork(store: Store, source: RunInfo, path: ev.Path, values: Values) -> RunInfo:
     """A new run that shares all that came before the node or call at `path`. It is left to be continued."""
-    source = store.info(run)
     page = store.read(source)
     cut = _find(page.events, path, source)
     start = page.events[cut]
@@ -94,10 +97,7 @@ def fork(store: Store, run: str, path: ev.Path, values: Values | None) -> RunInf
     earlier = {event.path for event in kept if isinstance(event, ev.NodeStart)}
     changes = [(place, change) for place, change in source.changes if place in earlier or place == start.path]
     if values:
-        changes = [
-            *changes,
-            (start.path, dict(changes).get(start.path, {}) | SHARED.mask(plain(values, "values"))),
-        ]
+        changes.append((start.path, dict(changes).get(start.path, {}) | values))
     moment, outputs = time.time(), [n for n, event in enumerate(kept, 1) if isinstance(event, ev.Output)]
     info = replace(
         source, id=new_id(), origin="fork", parent=source.id, created=moment, updated=moment, status="running",

@@ -25,7 +25,7 @@ async def with_policy(execution: Execution, scope: Scope, config: Values) -> tup
     """The component as the successful attempt left it, and what that returned."""
     step, definition, policy = execution.step, execution.definition, execution.step.policy
     assert policy is not None
-    number = 0
+    number = _attempt_under_way(scope, policy.retries)
     while True:
         trial, thread = copy(definition), None
         trial.context = clone(definition.context)
@@ -53,10 +53,15 @@ async def with_policy(execution: Execution, scope: Scope, config: Values) -> tup
                 thread.cancel()  # so that a late result or error is dropped in silence
 
 
+def _attempt_under_way(scope: Scope, retries: int) -> int:
+    """A resumed step goes on in its last attempt, which is where its answers and calls are recorded."""
+    history = scope.run.history
+    return next((n for n in range(retries, 0, -1) if history.reached(scope.attempt(n).path)), 0) if history else 0
+
+
 @asynccontextmanager
 async def _attempt(scope: Scope, number: int, seconds: float | None) -> AsyncIterator[None]:
-    # A retry has a path of its own, so that it makes its calls afresh.
-    loop, place = scope.run.loop, scope.below(f"retry.{number}") if number else scope.below()
+    loop, place = scope.run.loop, scope.attempt(number)
     timer = None
 
     def expire() -> None:
