@@ -102,3 +102,14 @@ def test_a_run_and_one_reader_finish_while_another_stalls_and_sigterm_ends_all_s
     assert server.settled(run)["status"] == "completed"
     assert server.stop(seconds=10) == 0  # far sooner than it would give up on a run
     assert list(session) == [] and "Traceback" not in server.log
+
+
+def test_headers_past_the_limit_are_refused_and_each_request_has_its_own_room(server):
+    with closing(server.send("GET", "/health", None, {"X-Note": "x" * 60_000})) as connection:
+        for size in (60_000, 60_000, 2**16):
+            reply = connection.getresponse()
+            assert (reply.status, json.load(reply)["status"]) == (200, "Healthy")
+            connection.request("GET", "/health", None, {"X-Note": "x" * size})
+        reply = connection.getresponse()
+        assert (reply.status, "64 KB" in json.load(reply)["error"]["message"]) == (431, True)
+    assert server.get(f"/runs?session_id={'x' * 2**16}").status == 431

@@ -28,6 +28,7 @@ from node_engine.files import load_env
 from node_engine.flows.load import load
 from node_engine.service.app import create_app
 from node_engine.service.guard import Access
+from node_engine.service.heads import BoundedProtocol
 from node_engine.service.state import Service
 from node_engine.service.wire import logger
 from node_engine.store import default_url, open_store
@@ -92,6 +93,7 @@ def _serve_on(
         service = Service(options, open_store(store), served)
         config = uvicorn.Config(
             create_app(service, access),
+            http=BoundedProtocol,
             ws="none",
             lifespan="on",
             log_config=None,
