@@ -90,15 +90,17 @@ async def request(
     if urlsplit(url).scheme not in ("http", "https"):
         raise NetworkError(f"'{url}' is not an http or https address.")
     guards = () if allowed is None else (guard,)
-    options = {"proxy": _proxy_for(url)} | options
+    # aiohttp gives up on reaching its number, without following that redirect.
+    options = {"proxy": _proxy_for(url), "max_redirects": MAX_REDIRECTS + 1} | options
     try:
-        async with (await session()).request(
-            method, url, max_redirects=MAX_REDIRECTS, middlewares=guards, **options
-        ) as response:
+        async with (await session()).request(method, url, middlewares=guards, **options) as response:
             yield response
     except (aiohttp.ClientError, TimeoutError) as error:
         host = urlsplit(url).netloc.rpartition("@")[2]
-        raise NetworkError(f"The request to {host} failed: {error or type(error).__name__}") from error
+        reason = str(error) or type(error).__name__
+        if isinstance(error, aiohttp.TooManyRedirects):
+            reason = f"it led to more than {MAX_REDIRECTS} redirects. Give the final address."
+        raise NetworkError(f"The request to {host} failed: {reason}") from error
 
 
 def _proxy_for(url: str) -> str | None:

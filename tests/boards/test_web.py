@@ -86,3 +86,15 @@ async def test_a_proxy_is_used_except_for_loopback(site, monkeypatch):
     monkeypatch.setenv("no_proxy", "")
     assert (await outputs("fetch", url="http://flows.invalid/"))["response"] == "by proxy"
     assert (await outputs("fetch", url=direct.url))["response"] == "direct"
+
+
+async def test_ten_redirects_are_followed_and_no_more(site):
+    async def hop(request):
+        if left := int(request.query["left"]):
+            raise web.HTTPFound(f"/?left={left - 1}")
+        return web.Response(text="here")
+
+    server = await site({"/": hop})
+    assert (await outputs("fetch", url=f"{server.url}/?left=10"))["response"] == "here"
+    with pytest.raises(FlowError, match="more than 10 redirects"):
+        await outputs("fetch", url=f"{server.url}/?left=11")
