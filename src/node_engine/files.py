@@ -18,6 +18,13 @@ T = TypeVar("T")
 MAX_BYTES = 32 * 2**20
 MAX_YAML_VALUES = 1_000_000  # once aliases are expanded
 
+# Slips that the parsers' own words do not name. Each is matched where the parser gave up.
+_SLIPS = {
+    r" *```": "Remove the ``` lines around it.",
+    r"[“”]": 'Use straight quotes (") around names and text.',
+    r"(.*:)? *\xa0": "Replace the no-break space with a plain one.",
+}
+
 
 def read_bytes(path: Path, limit: int | None = MAX_BYTES) -> bytes:
     try:
@@ -57,10 +64,22 @@ def read_values(path: Path) -> Values:
 
 def load_env(folder: Path) -> None:
     """Set the variables of the folder's `.env` that are not set already."""
-    if (file := folder / ".env").is_file():
-        from dotenv import load_dotenv
+    if not (file := folder / ".env").is_file():
+        return
+    from dotenv import load_dotenv
+    from dotenv.parser import parse_stream
 
-        load_dotenv(stream=StringIO(read_text(file)))
+    text = read_text(file)
+    # A line that was skipped could send a key to the default host. None is quoted, as it may hold that key.
+    for entry in parse_stream(StringIO(text)):
+        written = entry.original.string
+        if entry.error or "\0" in written:
+            line = entry.original.line + written.removesuffix(written.lstrip()).count("\n")
+            raise DefinitionError(f'{file}, line {line}: write this as NAME=value or NAME="value", or start it with #.')
+    try:
+        load_dotenv(stream=StringIO(text))
+    except UnicodeEncodeError:
+        raise DefinitionError(f"{file} holds letters that this locale lacks. Set PYTHONUTF8=1.") from None
 
 
 def parse_document(data: bytes | str, name: str) -> Json:
@@ -71,7 +90,7 @@ def parse_document(data: bytes | str, name: str) -> Json:
         return _checked(json.loads(data), name)
     except json.JSONDecodeError as error:
         place = f"{name}, line {error.lineno}, column {error.colno}"
-        raise DefinitionError(f"{place}: this is not valid JSON ({error.msg}).") from None
+        raise DefinitionError(f"{place}: this is not valid JSON ({error.msg}).{_json_hint(error)}") from None
     except UnicodeDecodeError:
         raise DefinitionError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     except (RecursionError, ValueError):
@@ -87,20 +106,46 @@ def parse_yaml(data: bytes | str, name: str) -> Json:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"{name}, line {mark.line + 1}, column {mark.column + 1}" if mark else name
-        raise DefinitionError(f"{place}: this is not valid YAML ({error.problem}).") from None
+        hint = _yaml_hint(data, mark.line) if mark else ""
+        raise DefinitionError(f"{place}: this is not valid YAML ({error.problem}).{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise DefinitionError(f"{name} is not valid YAML in UTF-8: {error}") from None
 
 
-def as_type(document: Json, kind: type[T], name: str) -> T:
-    """The document as `kind`, or an error that names the field."""
+def as_type(document: Json, kind: type[T], name: str, *, strict: bool = True) -> T:
+    """The document as `kind`, or an error that names the field. Unless `strict`, "3" will do for 3."""
     try:
-        return msgspec.convert(document, kind)
+        return msgspec.convert(document, kind, strict=strict)
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.", "`").replace("`$[", "`[")
         unknown = re.search("unknown field `(.*?)`", message)
         hint = suggest(unknown[1], _field_names(msgspec.inspect.type_info(kind))) if unknown else ""
         raise DefinitionError(f"{name}: {message}.{hint}") from None
+
+
+def _json_hint(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 80]
+    if not rest:
+        return " It ends too early." if before else " It is empty."
+    # Python points at the bracket after such a comma, or from 3.13 on at the comma.
+    if re.match(r",\s*[]}]", before[-1:] + rest) or re.match(r",\s*[]}]", rest):
+        return " Remove the comma after the last item."
+    if rest.startswith(("//", "/*", "#")):
+        return " JSON has no comments. Remove this one."
+    return _slip(rest[:3])
+
+
+def _yaml_hint(data: bytes | str, number: int) -> str:
+    lines = (data if isinstance(data, str) else data.decode("utf-8-sig", "replace")).splitlines()
+    line = lines[number] if number < len(lines) else ""
+    if re.match(r" *\t", line):
+        return " Indent with spaces, not tabs."
+    # A key with the wrong space after it is read as text, and the parser trips on the next line.
+    return _slip(line) or _slip("".join(lines[number - 1 : number]))
+
+
+def _slip(text: str) -> str:
+    return next((f" {hint}" for pattern, hint in _SLIPS.items() if re.match(pattern, text)), "")
 
 
 def _field_names(info: Any, depth: int = 4) -> Iterable[str]:

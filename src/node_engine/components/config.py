@@ -2,21 +2,16 @@
 
 from typing import TypeVar
 
-import msgspec
-
 from node_engine.components.contract import FlowComponent
-from node_engine.core.errors import DefinitionError
 from node_engine.core.values import Json
+from node_engine.files import as_type
 
 T = TypeVar("T")
 
 
 def read_config(component: FlowComponent, kind: type[T]) -> T:
     given = {key: value for key, value in component.config.items() if value is not None}
-    try:
-        return msgspec.convert(given, kind, strict=False)  # existing definitions write "3" and "true"
-    except msgspec.ValidationError as error:
-        raise DefinitionError(f"config: {str(error).replace('`$.', '`')}.") from None
+    return as_type(given, kind, "config", strict=False)  # existing definitions write "3" and "true"
 
 
 def as_list(value: Json) -> list[Json]:

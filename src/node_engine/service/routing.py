@@ -8,13 +8,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_type_hints
 
-import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from node_engine.client.messages import JSON, Failure
-from node_engine.core.errors import InputError
 from node_engine.files import as_type
 from node_engine.service.state import Service
 from node_engine.service.wire import error_reply, parse_json, read_body, reply
@@ -64,11 +62,8 @@ class Endpoint:
     async def _handle(self, call: Call) -> Any:
         arguments = dict(call.path_params)
         if kind := self.hints.get("query"):
-            try:
-                given = dict(call.query_params) if call.scope["query_string"] else {}
-                arguments["query"] = msgspec.convert(given, kind, strict=False)
-            except msgspec.ValidationError as error:
-                raise InputError(f"The query: {str(error).replace('`$.', '`')}.") from None
+            given = dict(call.query_params) if call.scope["query_string"] else {}
+            arguments["query"] = as_type(given, kind, "The query", strict=False)
         if kind := self.hints.get("body"):
             arguments["body"] = as_type(await parse_json(await read_body(call) or b"{}"), kind, "The request body")
         return await self.handler(call, **arguments)

@@ -75,10 +75,8 @@ class Turn:
                     return f"{error}\n\n{_wording(request)}", mark
                 await self._service.resume(mark.run, request.id, values, on_open=self._watch, **self._options)
             else:
-                given = {
-                    "session_id": session or (mark and mark.session),
-                }
-                runner = self._service.foreground(self._flow, "chat", **self._options, **given)
+                session = session or (mark.session if mark else None)
+                runner = self._service.foreground(self._flow, "chat", session_id=session, **self._options)
                 self._watch(runner)
                 await self._service.start(runner, inputs)
         finally:
