@@ -194,3 +194,26 @@ def test_a_component_can_be_tried_alone():
     assert (try_component(Count).context["words"], try_component(Count).next) == (3, "elsewhere")
     assert try_component(Count, {"text": "one"}).context["words"] == 1
     assert try_component("SetValues").context == {"n": 2, "twice": "11"}
+
+
+@pytest.mark.parametrize("key", ["Else", "els", "thenn"])
+def test_a_misspelt_target_of_a_branch_is_refused(key):
+    with pytest.raises(FlowError, match=f"'{key}'. Did you mean '(else|then)'"):
+        run(("test", "Branch", {"if": "n", key: "exit"}), n=0)
+
+
+def test_parallel_refuses_a_negative_limit():
+    with pytest.raises(FlowError, match=r">= 0 - at `limit`"):
+        run(("both", "Parallel", {"branches": [setting(a=1)], "limit": -1}))
+
+
+def test_parallel_loads_a_flow_once_for_all_the_branches_that_name_it():
+    asked = []
+
+    async def loader(url):
+        asked.append(url)
+        return steps(("note", "SetValues", {"append": {"seen": 1}}))
+
+    flow = steps(("all", "Parallel", {"branches": ["http://localhost/part.json"] * 3}))
+    assert invoke(flow, loader=loader)["seen"] == [1, 1, 1]
+    assert len(asked) == 1

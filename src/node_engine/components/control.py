@@ -78,9 +78,9 @@ class Branch(Component):
         if not isinstance(path := config.get("if"), str):
             raise DefinitionError('config needs "if": the path of a context value, such as "order.total".')
         for name in config.keys() - _TESTS.keys() - {"if", "then", "else"}:
-            # Elsewhere an unknown key is harmless. Here a misspelt test would pick a branch in silence.
-            if hint := suggest(name, _TESTS):
-                raise DefinitionError(f"There is no test '{name}'.{hint}")
+            # Elsewhere an unknown key is harmless. Here a misspelt one would pick a branch in silence.
+            if hint := suggest(name, [*_TESTS, *({"then", "else"} - config.keys())]):
+                raise DefinitionError(f"There is no test or target '{name}'.{hint}")
         value = None if (found := look_up(flow.context, path)) is MISSING else found
         tests = [name for name in config if name in _TESTS]
         try:

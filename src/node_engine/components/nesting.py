@@ -1,9 +1,9 @@
 """Components that run other flows: in line, side by side, or in the background."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from node_engine.components import changes
 from node_engine.components.config import read_config
@@ -66,7 +66,7 @@ class Parallel(Component):
 
     class Config(Struct):
         branches: list[Json] | Values
-        limit: int = 0
+        limit: Annotated[int, Meta(ge=0)] = 0
 
     @staticmethod
     def nested_flows(config: Values) -> Iterable[Json]:
@@ -76,7 +76,12 @@ class Parallel(Component):
     async def execute(self, flow: FlowDefinition, component: FlowComponent) -> None:
         config, scope = read_config(component, self.Config), here("Parallel")
         named = config.branches if isinstance(config.branches, dict) else dict(enumerate(config.branches, 1))
-        branches = [await _load(scope, each, f"{component.key}.{name}", "branches") for name, each in named.items()]
+        paths = dict.fromkeys(each for each in named.values() if isinstance(each, str))
+        files = {path: await _load(scope, path, component.key, "branches") for path in paths}  # each is read once
+        branches = [
+            files[each] if isinstance(each, str) else await _load(scope, each, f"{component.key}.{name}", "branches")
+            for name, each in named.items()
+        ]
         base = flow.context | {"session_id": flow.session_id}
 
         async def run(place: Scope, index: int) -> tuple[Values, Values]:
