@@ -7,9 +7,9 @@ from node_engine.lazy import lazy_names
 
 if TYPE_CHECKING:
     from node_engine.batch.pfclient import PFClient as PFClient
-
     from node_engine.compat import load_flow as load_flow
     from node_engine.flows.common.metrics import log_metric as log_metric
+    from node_engine.flows.common.tools import ToolProvider as ToolProvider
     from node_engine.flows.common.tools import tool as tool
 else:
     __all__, __getattr__ = lazy_names(
@@ -18,6 +18,6 @@ else:
             "batch.pfclient": "PFClient",
             "compat": "load_flow",
             "flows.common.metrics": "log_metric",
-            "flows.common.tools": "tool",
+            "flows.common.tools": "ToolProvider tool",
         },
     )

@@ -7,6 +7,7 @@ from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
+from node_engine.core.errors import InputError
 from node_engine.core.values import Values
 
 T = TypeVar("T")
@@ -102,6 +103,12 @@ class _Loaded:
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> Self:
         return cls(source)
+
+    def __fspath__(self) -> str:
+        """So that it can be given wherever its path can. As a function, it would declare no inputs."""
+        if self.context != FlowContext():
+            raise InputError("A flow's `context` holds only for calling it. Give a run `variant=` or `connections=`.")
+        return self._source
 
     async def _run(self, inputs: Values) -> Values:
         from node_engine.api import ainvoke

@@ -113,6 +113,9 @@ class Folder:
         if level or (top in sys.stdlib_module_names and top in sys.modules) or not self.holds(name):
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)
+        if fromlist == [] and getattr(sys.modules.get(name), "__name__", _PREFIX).startswith(_PREFIX):
+            # Only C code, such as pickle's, passes a list. It then looks for the module under its plain name.
+            sys.modules[name] = sys.modules[f"{self.package}.{name}"]
         return module if fromlist else sys.modules[f"{self.package}.{top}"]
 
     def _explain(self, error: BaseException) -> str:

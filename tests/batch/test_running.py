@@ -225,3 +225,14 @@ def test_tokens_are_counted_on_the_real_model(batches, model):
     lines = list(batches.lines(batch))
     assert batch.error is None and all(line.outputs["output"] and line.tokens for line in lines)
     assert batch.usage["total_tokens"] == sum(line.tokens for line in lines)
+
+
+def test_an_entry_names_its_batch_and_may_take_the_line_number(folder, batches):
+    folder.code("""
+        class Numbered:
+            def __call__(self, line_number: int):
+                return line_number
+    """)
+    batch = batches.run("flow:Numbered", folder.rows(2))
+    assert batch.flow_name == "Numbered" and batch.name.startswith("Numbered_")
+    assert outputs(batches, batch) == [{"output": 0}, {"output": 1}]

@@ -220,3 +220,16 @@ def test_a_client_of_the_users_own_that_gives_up_on_429_slows_the_batch(folder, 
     batch = batches.run("flow:f", folder.rows(30))
     assert (batch.error, batch.done) == (None, 30)
     assert capfd.readouterr().err.count("Rate limited: the line will run again in 0.2 s") == 3
+
+
+@pytest.mark.parametrize("part", ["line.Line.result", "gauge.Gauge.read"])
+def test_a_fault_of_the_engine_in_a_worker_fails_the_line_at_once(folder, batches, part):
+    folder.code(f"""
+        from node_engine.batch import gauge, line
+
+        def flow(n: int):
+            {part} = None
+            time.sleep(0.5)
+    """)
+    batch = batches.run("flow:flow", folder.rows(1), timeout=60)
+    assert "ended its worker process" in errors(batches, batch)[0] and batch.seconds < 30

@@ -309,3 +309,41 @@ def test_a_prompty_is_a_flow():
         assert invoke(file, {"n": "1", "extra": "2.50"}) == {"output": "fine"}
     assert seen[0]["messages"] == [{"role": "user", "content": "2 kind 2.50"}]
     assert load_flow(file).signature().inputs["required"] == ["n"]
+
+
+async def test_an_async_classs_init_leaves_the_loop_free():
+    began, allowed = threading.Event(), threading.Event()
+
+    class Slow:
+        def __init__(self):
+            began.set()
+            self.loop, self.free = asyncio.get_event_loop(), allowed.wait(5)
+            self.word = asyncio.run(asyncio.sleep(0, "set up"))
+
+        async def __call__(self):
+            return [self.free, self.loop is asyncio.get_running_loop(), self.word]
+
+    running = asyncio.ensure_future(ainvoke(Slow))
+    await asyncio.to_thread(began.wait, 5)
+    allowed.set()
+    assert await running == {"output": [True, True, "set up"]}
+
+
+def test_a_pickle_finds_the_classes_of_the_flows_own_modules(monkeypatch):
+    code = """
+        import pickle
+        import scorer
+
+        def flow():
+            return pickle.loads(b"cscorer\\nScorer\\n.") is scorer.Scorer
+    """
+    monkeypatch.setitem(sys.modules, "scorer", None)  # so that it is taken out again
+    for name in "ab":
+        assert invoke(write({"scorer.py": "class Scorer: ..."}, flex(code, folder=name))) == {"output": True}
+
+
+def test_a_value_that_does_not_fit_is_named_by_its_keys():
+    def flow(scores: dict[str, list[dict[str, int]]]): ...
+
+    with pytest.raises(EngineError, match=r"at `\['b'\]\[1\]\['y'\]`"):
+        invoke(flow, {"scores": {"a": [{"x": 1}], "b": [{}, {"x": 1, "y": "many"}]}})

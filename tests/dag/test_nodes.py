@@ -6,7 +6,7 @@ import pytest
 from flow_support import dag, node, printed, recording_model
 from support import cli, collect, of_type
 
-from node_engine import EngineError, create_runner, invoke
+from node_engine import EngineError, create_runner, invoke, load_flow
 from node_engine.models.connections import AzureOpenAIConnection, CustomConnection, OpenAIConnection
 from node_engine.models.stored import save_connection
 
@@ -154,3 +154,44 @@ def test_one_node_alone_needs_nothing_of_the_others():
     given = ("flow", "test", folder, "--node", "f", "--inputs", "broken.output=12")
     assert cli(*given, 'other.output={"n": 2}').stdout == "1212\n"
     assert "other.output=" in cli(*given, check=False).stderr
+
+
+PROVIDER = """
+from promptflow import ToolProvider
+from promptflow.connections import CustomConnection
+
+class Shop(ToolProvider):
+    def __init__(self, connection: CustomConnection, start: int = 0):
+        super().__init__()
+        self.host, self.calls = connection.host, start
+
+    @tool
+    def find(self, item: str):
+        self.calls += 1
+        return f"{self.host}/{item}/{self.calls}"
+"""
+
+
+def test_a_tool_provider_is_built_once_from_the_nodes_literals():
+    save_connection(CustomConnection(configs={"host": "here"}, name="shop"))
+
+    def shop(start):
+        nodes = [node("find", inputs={"connection": "shop", "start": start, "item": "${inputs.item}"})]
+        return load_flow(dag(nodes, {"found": "${find.output}"}, {"find.py": PROVIDER}, {"item": "string"}))
+
+    flow = shop("10")
+    assert [invoke(flow, {"item": item})["found"] for item in "ab"] == ["here/a/11", "here/b/12"]
+    with pytest.raises(EngineError, match=r"'start' goes to an __init__ .* literal"):
+        shop("${inputs.item}")
+
+
+def test_a_template_may_build_a_list_of_its_own():
+    files = {"add.jinja2": "{% set seen = ['b'] %}{% set _ = seen.extend(items) %}{{ seen }}"}
+    nodes = [node("add", "add.jinja2", {"items": "${inputs.items}"}, type="prompt")]
+    folder = dag(nodes, {"text": "${add.output}", "items": "${inputs.items}"}, files, {"items": "list"})
+    assert invoke(folder, {"items": ["a"]}) == {"text": "['b', 'a']", "items": ["a"]}
+
+
+def test_a_fault_in_the_yaml_names_the_input():
+    with pytest.raises(EngineError, match=r"inputs\['second'\]\.description"):
+        invoke(dag([], {}, inputs={"first": "string", "second": {"description": []}}))

@@ -6,13 +6,13 @@ import subprocess
 from importlib import import_module
 
 import pytest
-from flow_support import dag, node, recording_model
+from flow_support import dag, node, recording_model, write
 from support import BIN, PROJECT, collect, of_type
 
 import node_engine as ne
 
 NAMES = {
-    "": "PFClient load_flow log_metric tool",
+    "": "PFClient ToolProvider load_flow log_metric tool",
     ".client": "PFClient load_flow load_run",
     ".connections": "AzureOpenAIConnection CognitiveSearchConnection CustomConnection CustomStrongTypeConnection",
     ".contracts.multimedia": "Image",
@@ -79,6 +79,20 @@ def test_a_dag_is_a_function():
     assert flow(n="2") == {"n": 4}
     flow.context.connections = {"f": {"k": 3}}
     assert flow(n=2) == {"n": 6}
+
+
+def test_a_loaded_flow_gets_its_rows_or_is_refused():
+    from promptflow.client import PFClient, load_flow
+
+    flow = load_flow(dag([], {"n": "${inputs.n}"}, inputs={"n": {"type": "int", "default": 0}}))
+    client = PFClient()
+    assert list(client.get_details(client.run(flow, data=[{"n": 5}]))["outputs.n"]) == [5]
+    flow.context.variant = "${ask.other}"
+    with pytest.raises(ne.EngineError, match="variant="):
+        client.run(flow, data=[{"n": 5}])
+    prompty = load_flow(write({"a.prompty": "---\nsample: {q: a}\n---\nuser:\n{{q}}"}) / "a.prompty")
+    with pytest.raises(ne.EngineError, match="the path of its file"):
+        client.test(prompty, inputs={"q": "b"})
 
 
 def test_the_model_tools_are_called_from_python():

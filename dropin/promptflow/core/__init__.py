@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from node_engine.compat import AsyncFlow as AsyncFlow
     from node_engine.compat import Flow as Flow
     from node_engine.flows.common.metrics import log_metric as log_metric
+    from node_engine.flows.common.tools import ToolProvider as ToolProvider
     from node_engine.flows.common.tools import tool as tool
     from node_engine.models.connections import AzureOpenAIModelConfiguration as AzureOpenAIModelConfiguration
     from node_engine.models.connections import ModelConfiguration as ModelConfiguration
@@ -21,7 +22,7 @@ else:
         {
             "compat": "AsyncFlow Flow",
             "flows.common.metrics": "log_metric",
-            "flows.common.tools": "tool",
+            "flows.common.tools": "ToolProvider tool",
             "models.connections": "AzureOpenAIModelConfiguration ModelConfiguration OpenAIModelConfiguration",
             "models.prompty": "AsyncPrompty Prompty",
         },

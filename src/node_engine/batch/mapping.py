@@ -88,7 +88,7 @@ class Mapper:
     def wanted(self, source: str) -> list[str]:
         return [column.name for column in self._columns.values() if column.source == source]
 
-    def inputs(self, sources: dict[str, Values]) -> tuple[Values, str | None]:
+    def inputs(self, line: int, sources: dict[str, Values]) -> tuple[Values, str | None]:
         """The line's inputs, and the column that it lacks, if it cannot run without."""
         inputs, lacking, used = {}, None, set()
         self._examples = self._examples or sources
@@ -96,6 +96,8 @@ class Mapper:
             if isinstance(value, Column):
                 row = sources[value.source]
                 column = value.name if value.name in row else _find(tuple(row), value.name)
+                if column is None and value.name == "line_number":  # as in Prompt flow, every row has that one
+                    column, row = value.name, {value.name: line}
                 if column is None:
                     lacking = value.name if name in self._required else lacking
                     continue

@@ -35,7 +35,7 @@ class Plan:
         same: list[int] = []
         for number, place, sources in self._sources(mapper, data, base):
             try:
-                inputs, lacking = mapper.inputs(sources)
+                inputs, lacking = mapper.inputs(number, sources)
                 work = Work.of(number, encode(plain(inputs, "row")), place, lacking)
             except (InputError, NotJsonError) as error:
                 raise InputError(f"{place or f'Line {number}'}: {error}") from None

@@ -16,6 +16,7 @@ from node_engine.core.flow import Flow
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import Json, Values, plain, sketch
 from node_engine.files import as_type, read_document, read_values
+from node_engine.flows.common.secrets import KEY_NAME
 from node_engine.flows.load import is_entry, locate, path_of
 from node_engine.store.batches import BatchInfo, Labels
 
@@ -88,8 +89,9 @@ class Request(Struct, kw_only=True, forbid_unknown_fields=True):
         return read_values(Path(self.init)) if isinstance(self.init, str) else self.init
 
     def secrets(self) -> dict[str, str]:
-        """Those among its init values and variables. From now on they are masked wherever they turn up."""
-        concealed = (_concealed(each) for each in (self._init(), self.environment_variables) if each)
+        """Those among its init values, variables and fixed inputs. From now on they are masked everywhere."""
+        keys = {name: value for name, value in (self.column_mapping or {}).items() if KEY_NAME.search(name)}
+        concealed = (_concealed(each) for each in (self._init(), self.environment_variables, keys) if each)
         return {name: SHARED.values[name] for bound in concealed for name in bound.get("secrets", ())}
 
     def stored(self) -> Values:

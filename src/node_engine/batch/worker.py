@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -77,12 +77,12 @@ class Worker:
                 os._exit(1)
 
     def _listen(self, incoming: Iterator[list[Any]]) -> None:
-        for messages in incoming:
-            for message in messages:
+        with self._vital():
+            for message in chain.from_iterable(incoming):
                 if isinstance(message, m.Granted):  # whoever waits for this may be holding the loop
                     self._granted[message.name].set_result(message)
                 else:
-                    self._loop.call_soon_threadsafe(self._obey, message)
+                    self._loop.call_soon_threadsafe(self._vital()(self._obey), message)
         os._exit(1)  # the coordinator has gone, so nothing more could be saved
 
     def _obey(self, message: m.Message) -> None:
@@ -104,13 +104,23 @@ class Worker:
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
-            if not task.cancelled() and (error := task.exception()):  # its line would never be reported
-                self.send(m.Said(None, f"A worker failed: {_message(error)}"))
-                os._exit(1)
+            with self._vital():
+                task.result()
 
         task = self._loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(ended)
+
+    @contextmanager
+    def _vital(self) -> Iterator[None]:
+        """A fault in here would leave lines unreported, so it ends the process, and the coordinator runs them again."""
+        try:
+            yield
+        except BaseException as error:
+            try:
+                self.send(m.Said(None, f"A worker failed: {_message(error)}"))
+            finally:
+                os._exit(1)
 
     # Getting ready.
 
@@ -228,7 +238,7 @@ class Worker:
     def _watch(self) -> None:
         if not self._ticking:
             self._ticking = True
-            self._loop.call_later(TICK, self._tick, perf_counter() + TICK)
+            self._loop.call_later(TICK, self._vital()(self._tick), perf_counter() + TICK)
 
     def _tick(self, due: float) -> None:
         """Enforce the time limit, and say how things are going."""

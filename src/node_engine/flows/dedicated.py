@@ -14,10 +14,9 @@ from typing import Any
 from node_engine.core.flow import Origin
 from node_engine.core.options import Options
 from node_engine.core.secrets import SHARED
-from node_engine.files import as_type
 from node_engine.flows import load
 from node_engine.flows.common.flow import OVERRIDES, home_of
-from node_engine.flows.common.manifest import Manifest
+from node_engine.flows.common.manifest import Manifest, read_manifest
 from node_engine.flows.common.secrets import is_secret
 
 _CONNECTION = re.compile(r"\$\{([^{}:]+)\.([^{}.:]+)\}")
@@ -74,7 +73,7 @@ def _inspect(reference: Any) -> tuple[Any, Path | None, Mapping[str, Any]]:
     definition = load.read_definition(path)
     if load.kind_of(definition) not in ("code", "dag"):
         return url, None, {}
-    manifest = as_type(definition, Manifest, str(path))
+    manifest = read_manifest(definition, Manifest, str(path))
     return url, home_of(manifest, Origin(path.as_uri(), None, True)), manifest.environment_variables or {}
 
 

@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -136,9 +137,20 @@ class _Required(jinja2.Undefined):
         return ""
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """A template cannot change what it is given, but it may add to a list that it has `set` itself."""
+
+    class OwnList(list[Any]):
+        pass
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        own = type(obj) is self.OwnList and attr in ("append", "extend", "insert", "pop")
+        return own or super().is_safe_attribute(obj, attr, value)
+
+
 @cache
 def _environment(strict: bool) -> jinja2.Environment:
-    return ImmutableSandboxedEnvironment(
+    return _Sandbox(
         trim_blocks=True,
         keep_trailing_newline=True,
         extensions=[_MarkColons],
@@ -152,4 +164,7 @@ def _compile(source: str, strict: bool) -> tuple[jinja2.Template, frozenset[str]
     from jinja2.meta import find_undeclared_variables
 
     tree = _environment(strict).parse(source)
+    for each in tree.find_all(nodes.Assign):
+        if isinstance(each.node, nodes.List):
+            each.node = nodes.Call(nodes.EnvironmentAttribute("OwnList"), [each.node], [], None, None)
     return _environment(strict).from_string(tree), frozenset(find_undeclared_variables(tree))

@@ -10,12 +10,8 @@ from typing import Any
 
 from node_engine.core.errors import DefinitionError
 from node_engine.flows.code.spec import Bound, Spec
-from node_engine.flows.common.parameters import Signature
+from node_engine.flows.common.parameters import Signature, is_async
 from node_engine.importing import Folder, attribute
-
-
-def is_async(function: Any) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 class Entry:
@@ -28,6 +24,11 @@ class Entry:
         self.name: str = getattr(self.named, "__name__", "flow")
         if not (self.is_function or any("__call__" in vars(each) for each in named.__mro__)):
             raise DefinitionError(f"'{self.name}' cannot be a flow. Use a function, or a class with __call__.")
+        if any(each.__module__ == "node_engine.models.prompty" for each in type(target).__mro__):
+            raise DefinitionError(
+                "A loaded prompty does not say what inputs it takes. Give the path of its file as the flow, "
+                "or a function that names the inputs and calls it."
+            )
         function, self.signature = (target, Signature(target)) if self.is_function else self._method("__call__")
         self.is_async = is_async(function)
         self.aggregates = hasattr(target, "__aggregate__")

@@ -9,21 +9,21 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from node_engine.core.errors import FAILURES, DefinitionError, EngineError, FlowError, InputError, describe, suggest
+from node_engine.core.errors import FAILURES, DefinitionError, EngineError, FlowError, InputError, describe
 from node_engine.core.flow import Origin, Signature
 from node_engine.core.options import Options
 from node_engine.core.scope import Outcome, Scope
 from node_engine.core.values import Json, Values
 from node_engine.flows.code import init as initial
-from node_engine.flows.code.entry import Entry, find, is_async
-from node_engine.flows.code.instance import Instance
+from node_engine.flows.code.entry import Entry, find
 from node_engine.flows.code.signatures import declared, outputs_schema
 from node_engine.flows.code.single import SingleNode
 from node_engine.flows.code.spec import Bound, Spec, sample_of
 from node_engine.flows.common.connections import setting
 from node_engine.flows.common.flow import PythonFlow, read_init
+from node_engine.flows.common.instance import Instance
 from node_engine.flows.common.metrics import collecting
-from node_engine.flows.common.parameters import bind, object_schema
+from node_engine.flows.common.parameters import bind, choices_for, is_async, object_schema
 from node_engine.flows.common.results import as_rows, fields_of, to_json
 
 
@@ -31,7 +31,7 @@ class CodeFlow(SingleNode, PythonFlow):
     def __init__(self, spec: Spec, origin: Origin, options: Options, entry: Entry | None = None) -> None:
         super().__init__(spec, origin)
         self.spec, self.entry = spec, entry or find(spec, self.home)
-        if spec.bound and spec.bound.source != "file":
+        if (origin.url or "/").endswith("/"):  # it has no file of its own, so the folder may hold many flows
             self.name = self.entry.name
         self.description = self.description or self.entry.summary
         self.aggregates = self.entry.aggregates
@@ -119,8 +119,7 @@ class CodeFlow(SingleNode, PythonFlow):
         parameters = declared(signature, self.spec.init, f"The init of '{entry.name}'", setting)
         surplus = {name: value for name, value in values.items() if name not in parameters}
         for name in () if signature.takes_any else surplus:
-            advice = suggest(name, parameters) or f" It takes: {', '.join(parameters) or 'none'}."
-            raise InputError(f"'{entry.name}' takes no init value '{name}'.{advice}")
+            raise InputError(f"'{entry.name}' takes no init value '{name}'.{choices_for(name, parameters)}")
         arguments = bind(parameters.values(), values, "init value") | surplus
         try:
             return signature.call(entry.target, arguments)

@@ -12,13 +12,12 @@ from node_engine.flows.code.signatures import outputs_schema
 from node_engine.flows.code.single import SingleNode
 from node_engine.flows.common.conversion import ABSENT, same
 from node_engine.flows.common.flow import read_init
-from node_engine.flows.common.manifest import Manifest, folder_of, place_of
+from node_engine.flows.common.manifest import Manifest, folder_of, place_of, read_manifest
 from node_engine.flows.common.parameters import Parameter, object_schema
+from node_engine.flows.common.secrets import IN_FILE
 from node_engine.flows.load import path_of
 from node_engine.models.connections import guard
 from node_engine.models.prompty import AsyncPrompty
-
-_IN_FILE = "left-in-the-file"  # in the record, for a key that is written in the header
 
 
 class PromptyFlow(SingleNode):
@@ -30,15 +29,15 @@ class PromptyFlow(SingleNode):
         text = as_type(definition["prompty"], str, place)
         prompty = self._prompty = AsyncPrompty(text, path)
         configuration = prompty.model.configuration
-        if (key := str(configuration.get("api_key") or "")) == _IN_FILE:
+        if (key := str(configuration.get("api_key") or "")) == IN_FILE:
             configuration["api_key"] = AsyncPrompty.load(path).model.configuration.get("api_key")
         elif key and not key.startswith("${"):
             guard(key)
-            text = re.sub(rf"""(api_key["']?\s*:\s*["']?){re.escape(key)}""", rf"\1{_IN_FILE}", text, count=1)
+            text = re.sub(rf"""(api_key["']?\s*:\s*["']?){re.escape(key)}""", rf"\1{IN_FILE}", text, count=1)
         self.url, self.root, self.definition = origin.url, origin.root, {"prompty": text}
         self.name, self.description = prompty.name, prompty.description
         self.node = {"id": prompty.name, "type": "prompty"}
-        self._manifest = as_type({"inputs": prompty.inputs, "outputs": prompty.outputs}, Manifest, place)
+        self._manifest = read_manifest({"inputs": prompty.inputs, "outputs": prompty.outputs}, Manifest, place)
         # What the template uses without declaring it is an input too. The prompty fills in its own defaults.
         self.inputs = {name: Parameter(name, default=None, convert=same) for name in sorted(prompty.template.variables)}
         for name, field in (self._manifest.inputs or {}).items():

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
-from node_engine.core.errors import DefinitionError, suggest
+from node_engine.core.errors import DefinitionError
 from node_engine.core.values import Json, Values
 from node_engine.flows.common.conversion import schema_of
 from node_engine.flows.common.manifest import Field
-from node_engine.flows.common.parameters import Parameter, Signature
+from node_engine.flows.common.parameters import Parameter, Signature, choices_for
 
 
 def declared(
@@ -19,7 +19,7 @@ def declared(
     parameters, fields = dict(signature.parameters), fields or {}
     for name in fields.keys() - parameters.keys():
         if not signature.takes_any:
-            advice = suggest(name, parameters) or f" It takes: {', '.join(parameters) or 'nothing'}."
+            advice = choices_for(name, parameters)
             raise DefinitionError(f"{place}: the YAML declares '{name}', and the code has no such parameter.{advice}")
     for name in {**parameters, **fields}:
         inferred, field = parameters.get(name) or Parameter(name), fields.get(name)

@@ -1,6 +1,7 @@
 """Turns what a command line, a table or a request holds into what a type hint asks for."""
 
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from node_engine.core.values import Json, Values
+from node_engine.core.errors import EngineError
+from node_engine.core.values import Json, Values, clone
 
 ABSENT: Any = Parameter.empty  # no annotation, or no default
 REFUSALS = (ValueError, TypeError, OverflowError, RecursionError)
@@ -126,10 +128,36 @@ def _structured(hint: Any, value: Any) -> Any:
                 raise
             return convert(inner)
     except msgspec.ValidationError as error:
+        message = naming_keys(str(error), convert, parsed(value))
         choices = f": use one of {json.dumps(get_args(hint), default=str)}" if get_origin(hint) is Literal else ""
-        raise ValueError(f"{error}{choices}".replace("`$.", "`").replace("`$[", "`[")) from None
+        raise ValueError(f"{message}{choices}".replace("`$.", "`").replace("`$[", "`[")) from None
     except (TypeError, NameError):
         return _piecewise(hint, parsed(value))
+
+
+def naming_keys(message: str, convert: Converter, value: Any) -> str:
+    """msgspec writes `[...]` for any key of a dict. The one meant is the first that fails so when it is left alone."""
+    if not (place := re.search(r"at `\$?([^`]*\[\.\.\.\][^`]*)`", message)):
+        return message
+
+    def fails_alone(holder: Values, key: str, item: Any) -> bool:
+        holder.clear()
+        holder[key] = item
+        try:
+            convert(whole)
+        except (msgspec.ValidationError, EngineError) as error:
+            return str(error) == message
+        return False
+
+    named, whole = message, clone(value)
+    part = whole
+    with suppress(LookupError, TypeError, AttributeError, StopIteration):  # the value is not plain JSON
+        for index, field in re.findall(r"\[(\d+|\.\.\.)\]|([^.\[]+)", place[1]):
+            if index == "...":
+                field = next(key for key, item in list(part.items()) if fails_alone(part, key, item))
+                named = named.replace("[...]", f"[{field!r:.60}]", 1)
+            part = part[int(index) if index.isdecimal() else field]
+    return named
 
 
 def _piecewise(hint: Any, value: Any) -> Any:

@@ -1,16 +1,18 @@
 """The base of the flows that are a folder of Python code."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from node_engine.core.errors import InputError
 from node_engine.core.flow import Flow, Origin
 from node_engine.core.scope import Scope
+from node_engine.core.secrets import SHORT
 from node_engine.core.values import Values
 from node_engine.files import read_values
 from node_engine.flows.common.manifest import Manifest, folder_of
+from node_engine.flows.common.secrets import KEY_NAME
 
 # The variables that a dedicated process was given by its caller. A secret's value is None.
 OVERRIDES: dict[str, str | None] = {}
@@ -43,6 +45,9 @@ class PythonFlow(Flow):
         # The record leaves out the values that the flow's own file has.
         self._variables = dict.fromkeys(manifest.environment_variables or ()) | OVERRIDES
         self.stored_variables = {"environment_variables": self._variables} if self._variables else {}
+
+    def secret_names(self, inputs: Values) -> Iterable[str]:
+        return [name for name, v in inputs.items() if type(v) is str and len(v) >= SHORT and KEY_NAME.search(name)]
 
     def check_environment(self, scope: Scope) -> None:
         """A shared process never changes its environment, so say what the flow will not find there."""

@@ -1,17 +1,21 @@
 """The part of a flow's YAML that `flow.flex.yaml` and `flow.dag.yaml` have in common."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct, field
 
 from node_engine.core.errors import DefinitionError, InputError, suggest
 from node_engine.core.flow import Chat, Origin
 from node_engine.core.values import Json, Values
-from node_engine.flows.common.conversion import ABSENT, TYPES, without_none
+from node_engine.files import as_type
+from node_engine.flows.common.conversion import ABSENT, TYPES, naming_keys, without_none
 from node_engine.flows.common.parameters import OPTIONAL, Parameter
 from node_engine.flows.load import path_of
+
+M = TypeVar("M", bound="Manifest")
 
 _OTHER_NAMES = {"str": "string", "integer": "int", "float": "double", "number": "double", "boolean": "bool"}
 _OTHER_NAMES |= {"array": "list", "dict": "object"}
@@ -96,6 +100,14 @@ class Manifest(Struct, kw_only=True):
             message = wanted[0].name
         only = next(iter(self.outputs)) if self.outputs and len(self.outputs) == 1 else None
         return Chat(message, history, marked(self.outputs, "is_chat_output") or only, shape) if message else None
+
+
+def read_manifest(definition: Json, kind: type[M], place: str) -> M:
+    read = partial(as_type, kind=kind, name=place)
+    try:
+        return read(definition)
+    except DefinitionError as error:
+        raise DefinitionError(naming_keys(str(error), read, definition)) from None
 
 
 def folder_of(origin: Origin) -> Path:

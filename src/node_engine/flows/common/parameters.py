@@ -78,6 +78,15 @@ def bind(parameters: Iterable[Parameter], given: Mapping[str, Any], role: str = 
     return arguments
 
 
+def choices_for(unknown: str, parameters: Mapping[str, Parameter]) -> str:
+    """The end of a message about a name that no parameter has."""
+    return suggest(unknown, parameters) or f" It takes: {', '.join(parameters) or 'nothing'}."
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
+
 def object_schema(parameters: Iterable[Parameter]) -> Values:
     definitions: Values = {}
     listed = list(parameters)

@@ -2,9 +2,13 @@
 
 import re
 
+IN_FILE = "left-in-the-file"  # in the record, for a key that is written in the flow's own file
+
+# Of a flow's inputs, only these count: a `token` or a `password` there may be the very text that it works on.
+KEY_NAME = re.compile(r"(api|access|auth|bearer|private|secret|subscription)[-_]?(key|token)s?$", re.IGNORECASE)
 # A name alone decides only where it leaves no doubt: `sort_key` and `stop_token` hold ordinary text.
 _SECRET_NAME = re.compile(
-    r"(api|access|account|auth|bearer|private|subscription)[-_]?(key|token)s?$|^token$"
+    rf"{KEY_NAME.pattern}|account[-_]?(key|token)s?$|^token$"
     r"|secrets?([-_]?key)?$|passw(or)?d$|authorization$|conn(ection)?[-_]?str(ing)?$",
     re.IGNORECASE,
 )

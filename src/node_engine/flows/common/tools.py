@@ -8,6 +8,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 MARK = "_node_engine_tool"
 
 
+class ToolProvider:
+    """The base of a class whose method is the `@tool`. Its `__init__` takes inputs of the node too, and runs once."""
+
+
 @overload
 def tool(func: F, **details: Any) -> F: ...
 @overload

@@ -15,12 +15,13 @@ from node_engine.core.values import Json, Values
 from node_engine.files import as_type
 from node_engine.flows.common.conversion import ABSENT, parsed
 from node_engine.flows.common.flow import PythonFlow, read_init
-from node_engine.flows.common.manifest import place_of
+from node_engine.flows.common.manifest import place_of, read_manifest
 from node_engine.flows.common.metrics import collecting
 from node_engine.flows.common.parameters import Parameter, bind, object_schema
 from node_engine.flows.common.results import as_rows, to_json
 from node_engine.flows.dag.execution import Execution
 from node_engine.flows.dag.graph import Graph, Node, Tool
+from node_engine.flows.dag.keys import with_keys, without_keys
 from node_engine.flows.dag.outlet import Outlet
 from node_engine.flows.dag.references import Reference
 from node_engine.flows.dag.spec import Choices, Spec
@@ -34,14 +35,14 @@ class DagFlow(PythonFlow):
 
     def __init__(self, definition: Values, origin: Origin, options: Options) -> None:
         self._place = place_of(origin)
-        spec = as_type(definition, Spec, self._place)
+        definition = with_keys(definition, origin)
+        spec = read_manifest(definition, Spec, self._place)
         if init := read_init(options.init):
             spec = replace(spec, bound=as_type(init, Choices, "A DAG's init has `variant`, `connections` and `node`"))
         super().__init__(spec, origin)
         self.spec, self.graph = spec, Graph(spec, self._place)
-        self.definition = (
-            {"inputs": {}} | definition | self.stored_variables | {"bound": msgspec.to_builtins(spec.bound)}
-        )
+        self.definition = {"inputs": {}} | without_keys(definition, origin) | self.stored_variables
+        self.definition["bound"] = msgspec.to_builtins(spec.bound)
         self.inputs = {name: field.parameter(name) for name, field in (spec.inputs or {}).items()}
         self._chat = spec.chat(self.inputs, "turns")
         if self._chat and (history := self.inputs.get(self._chat.history or "")) and history.default is ABSENT:

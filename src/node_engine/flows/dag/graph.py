@@ -8,7 +8,7 @@ from typing import Any
 from node_engine.core.errors import DefinitionError, suggest
 from node_engine.core.flow import Outline
 from node_engine.core.values import Values
-from node_engine.files import as_type
+from node_engine.flows.common.manifest import read_manifest
 from node_engine.flows.dag.references import Reference, parse
 from node_engine.flows.dag.spec import NodeSpec, Spec, chosen_nodes
 
@@ -90,4 +90,4 @@ def nodes_in(values: Iterable[Any]) -> list[str]:
 
 
 def outline(definition: Values) -> Outline:
-    return Graph(as_type(definition, Spec, "The definition"), "The definition").outline()
+    return Graph(read_manifest(definition, Spec, "The definition"), "The definition").outline()

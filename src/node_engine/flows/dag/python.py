@@ -1,4 +1,4 @@
-"""Python nodes: the `@tool` function of a file."""
+"""Python nodes: the `@tool` of a file, which is a function or a method of a `ToolProvider`."""
 
 import inspect
 from functools import partial
@@ -6,13 +6,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from node_engine.core.errors import DefinitionError, InputError, suggest
-from node_engine.core.threads import in_thread
+from node_engine.core.errors import DefinitionError, InputError
 from node_engine.core.values import Values, clone
 from node_engine.flows.common.connections import classes_in, setting
 from node_engine.flows.common.conversion import ABSENT, TYPES, without_none
-from node_engine.flows.common.parameters import OPTIONAL, Parameter, Signature
-from node_engine.flows.common.tools import MARK
+from node_engine.flows.common.instance import Instance
+from node_engine.flows.common.parameters import OPTIONAL, Parameter, Signature, choices_for, is_async
+from node_engine.flows.common.tools import MARK, ToolProvider
 from node_engine.flows.dag.graph import Node, Tool
 from node_engine.flows.dag.references import Reference
 from node_engine.importing import Folder
@@ -20,16 +20,19 @@ from node_engine.importing import Folder
 
 class PythonTool(Tool):
     def __init__(self, node: Node, folder: Folder, path: Path) -> None:
-        function = self._function = _tool_in(folder.file(path), path)
-        signature = self._signature = Signature(function)
-        self.returns = signature.returns
-        parameters = self._parameters = signature.parameters
-        self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        function, self._provider = _tool_in(folder.file(path), path)
+        signature = self._signature = Signature(function, unbound=bool(self._provider))
+        self._function, self._is_async, self.returns = function, is_async(function), signature.returns
+        self._instance, self._constructor = Instance(), Signature(self._provider or ToolProvider)
+        parameters = self._parameters = self._constructor.parameters | signature.parameters
+        for name in self._constructor.parameters:
+            if isinstance(node.inputs.get(name), Reference):
+                raise DefinitionError(f"'{name}' goes to an __init__ that runs once, so it must be a literal.")
         self._stream_flag: str | None = getattr(function, MARK, {}).get("streaming_option_parameter")
         connections = {name: setting(p) for name, p in parameters.items() if classes_in(p.hint, "Connection")}
         self.connections = [node.inputs.get(name) for name in connections]
         for name in () if signature.takes_any else node.inputs.keys() - parameters.keys():
-            advice = suggest(name, parameters) or f" It takes: {', '.join(parameters) or 'nothing'}."
+            advice = choices_for(name, parameters)
             raise DefinitionError(f"{function.__name__} in {path.name} has no parameter '{name}'.{advice}")
         for name in parameters.keys() - node.inputs.keys() - {self._stream_flag}:
             if parameters[name].default is ABSENT:
@@ -50,9 +53,14 @@ class PythonTool(Tool):
                 del arguments[name]
         if self._stream_flag:
             arguments[self._stream_flag] = stream
-        call = partial(self._signature.call, self._function, arguments)
-        result = call() if self._is_async else await in_thread(call)
-        return await result if inspect.isawaitable(result) else result
+        function, instance = self._function, self._instance
+        if self._provider:
+            init = {name: arguments.pop(name) for name in self._constructor.parameters if name in arguments}
+            arguments |= {name: init[name] for name in self._signature.parameters if name in init}
+            if not instance.built:
+                await instance.build(partial(self._constructor.call, self._provider, init), self._is_async)
+            function = partial(function, instance.value)
+        return await instance.call(partial(self._signature.call, function, arguments), self._is_async)
 
 
 def _converts(node: Node, parameter: Parameter | None) -> bool:
@@ -68,12 +76,15 @@ def _converts(node: Node, parameter: Parameter | None) -> bool:
     return True
 
 
-def _tool_in(module: ModuleType, path: Path) -> Any:
-    """A tool that the file only imports counts if it has none of its own."""
-    tools = list({id(each): each for each in vars(module).values() if _is_tool(each)}.values())
-    own = [each for each in tools if each.__module__ == module.__name__] or tools
+def _tool_in(module: ModuleType, path: Path) -> tuple[Any, type | None]:
+    """The function and, for a method, its class. One that the file only imports counts if it has none of its own."""
+    members = list({id(each): each for each in vars(module).values()}.values())
+    tools: list[tuple[Any, type | None]] = [(each, None) for each in members if _is_tool(each)]
+    for provider in (each for each in members if isinstance(each, type) and ToolProvider in each.__mro__):
+        tools += [(method, provider) for _, method in inspect.getmembers(provider, _is_tool)]
+    own = [(each, provider) for each, provider in tools if (provider or each).__module__ == module.__name__] or tools
     if len(own) != 1:
-        found = f"It has {', '.join(each.__name__ for each in own)}." if own else "Put @tool above the one to call."
+        found = f"It has {', '.join(each.__name__ for each, _ in own)}." if own else "Put @tool above the one to call."
         raise DefinitionError(f"{path.name} must have exactly one function marked @tool. {found}")
     return own[0]
 

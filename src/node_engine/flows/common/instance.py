@@ -1,5 +1,6 @@
-"""The object that a code flow calls, and the thread that it is called on."""
+"""An object of the user's class, and the thread that it is called on."""
 
+import asyncio
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,7 +16,7 @@ _UNBUILT: Any = object()
 
 
 class Instance:
-    """Built on first use, where it will be called: on the loop if it is async, and else on a thread."""
+    """Built on first use, and on a thread, since an `__init__` may take as long as loading a model does."""
 
     turn: AbstractAsyncContextManager[Any] = nullcontext()  # held for each run
 
@@ -33,14 +34,20 @@ class Instance:
     def built(self) -> bool:
         return self.value is not _UNBUILT
 
-    async def build(self, make: Callable[[], Any], on_loop: bool) -> None:
+    async def build(self, make: Callable[[], Any], is_async: bool) -> None:
+        loop = asyncio.get_running_loop() if is_async else None
+
         def once() -> None:
             with self._lock:
                 if not self.built:
-                    self.value = Context().run(make)  # it outlives the run that happens to come first
+                    asyncio.set_event_loop(loop)  # for clients that look up the loop that they will be used on
+                    try:
+                        self.value = Context().run(make)  # it outlives the run that happens to come first
+                    finally:
+                        asyncio.set_event_loop(None)
 
-        await self.call(once, on_loop)
+        await self.in_thread(once)
 
-    async def call(self, function: Callable[[], Any], on_loop: bool) -> Any:
-        result = function() if on_loop else await self.in_thread(function)
+    async def call(self, function: Callable[[], Any], is_async: bool) -> Any:
+        result = function() if is_async else await self.in_thread(function)
         return await result if isawaitable(result) else result
