@@ -17,14 +17,13 @@ from typing import Any
 
 from node_engine.api import flush_spans, make_options
 from node_engine.batch import messages as m
+from node_engine.batch.aggregation import Aggregation
 from node_engine.batch.gauge import Gauge
 from node_engine.batch.line import Line
 from node_engine.batch.prints import Prints
 from node_engine.core import events as ev
 from node_engine.core.errors import FAILURES, InputError, NotFoundError, describe
-from node_engine.core.flow import Flow, Outline, Signature
-from node_engine.core.run import TOP
-from node_engine.core.scope import Frame, Scope
+from node_engine.core.flow import Flow
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import Json, Values, decode, encode, sketch
 from node_engine.flows.dedicated import dedicated
@@ -227,7 +226,7 @@ class Worker:
 
     async def _aggregate(self) -> None:
         kept, self._kept = self._kept, []
-        line = Line(None, _Aggregation(self._flow, kept), self._options)
+        line = Line(None, Aggregation(self._flow, kept), self._options)
         await self._execute(line, {}, float("inf"))
         run = line.run
         metrics, error = run.vault.mask([run.outputs or sketch(run.kept) or {}, run.error and str(run.error)])
@@ -259,29 +258,6 @@ class Worker:
         self._ticking = False
         if self._busy:
             self._watch()
-
-
-class _Aggregation(Flow):
-    """Makes a run of `Flow.aggregate`, so that it can log and call models."""
-
-    kind, definition = "aggregation", None
-
-    def __init__(self, flow: Flow, kept: list[Json]) -> None:
-        self.name, self._flow, self._kept = flow.name, flow, kept
-
-    async def run(self, scope: Scope, inputs: Values) -> Values:
-        fresh = self._flow.replica()
-        await fresh.prepare()
-        metrics: Values = sketch(
-            await fresh.aggregate(Scope(scope.run, Frame(fresh, None, 0, True), (), TOP), self._kept)
-        )
-        return metrics
-
-    def signature(self) -> Signature:
-        return self._flow.signature()
-
-    def outline(self) -> Outline:
-        return self._flow.outline()
 
 
 def _setting(name: str) -> float:
