@@ -29,7 +29,7 @@ from node_engine.files import MAX_BYTES
 from node_engine.flows.load import FOLDER_FILES
 from node_engine.runs import answers
 from node_engine.service.offers import SESSION_HEADER, flow_at, label, offered, waiting, wants_message
-from node_engine.service.state import Service
+from node_engine.service.state import Service, fault_of
 from node_engine.service.wire import error_reply, scrubbed
 
 MAX_NAME = 64  # what models take as the name of a tool
@@ -144,7 +144,7 @@ class _Call:
             stored = await self._service.host.info(info.id)  # which is scrubbed
             return await self._ask(stored, stored.pending[0])
         if info.status not in ("completed", "paused"):
-            return _failure(vault.mask(info.error or "The service stopped before the flow had ended."))
+            return _failure(str(fault_of(self._run)))
         result, outputs = decode(scrubbed([self._flow.result(self._run), self._run.outputs or {}], vault))
         text = result if isinstance(result, str) else encode(result).decode()
         # A client rejects the whole result if a value belies its declared type. The text still has that value.

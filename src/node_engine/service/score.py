@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator
 from msgspec import Struct
 from starlette.responses import PlainTextResponse, Response
 
-from node_engine.client.messages import EVENTS, JSON, RUN_HEADER, Acknowledgement, Failure
+from node_engine.client.messages import EVENTS, JSON, Acknowledgement, Failure
 from node_engine.core import events as ev
-from node_engine.core.errors import EngineError, InputError, LimitError, NotFoundError, PausedError
+from node_engine.core.errors import EngineError, LimitError, NotFoundError
 from node_engine.core.flow import Flow
 from node_engine.core.forms import with_defaults
 from node_engine.core.journal import ChunkGuard
@@ -20,6 +20,7 @@ from node_engine.core.values import Json, Values
 from node_engine.runs.answers import first_fault
 from node_engine.service import sse
 from node_engine.service.routing import Call, Routes
+from node_engine.service.state import fault_of, run_header
 from node_engine.service.swagger import describe
 from node_engine.service.wire import Refusal, failure, logger, parse_json, read_body, reply, scrubbed
 
@@ -57,10 +58,10 @@ async def score(call: Call, query: Session) -> Response:
         return response
     run = runner.current
     if fault := _fault(run):
-        return reply(fault[1], fault[0], _headers(run), run.vault)
+        return reply(fault[1], fault[0], run_header(run), run.vault)
     if not takes_json:
-        raise Refusal(406, f"The flow's result has no generator to stream. Put {JSON} in Accept.", _headers(run))
-    return reply(flow.result(run), headers=_headers(run), vault=run.vault)
+        raise Refusal(406, f"The flow's result has no generator to stream. Put {JSON} in Accept.", run_header(run))
+    return reply(flow.result(run), headers=run_header(run), vault=run.vault)
 
 
 @routes.add("GET", "/score", documented=False)
@@ -111,18 +112,14 @@ async def _inputs(flow: Flow, body: bytes) -> Values:
         raise Refusal(400, "The request body is not UTF-8 text.") from None
 
 
-def _headers(run: Run) -> dict[str, str] | None:
-    return {RUN_HEADER: run.info.id} if run.journal else None
-
-
 def _fault(run: Run) -> tuple[int, Failure] | None:
     info = run.info
     if info.status == "completed":
         return None
     if info.status == "paused":
         return 409, failure(409, f"The flow waits for an answer. Give it with POST /runs/{info.id}/resume.")
-    status = 400 if isinstance(run.error, (InputError, PausedError)) else 500
-    return status, failure(status, info.error or "The service stopped before the flow had ended.")
+    fault = fault_of(run)
+    return fault.status, failure(fault.status, str(fault))
 
 
 class _Stream:
@@ -150,7 +147,7 @@ class _Stream:
         if isinstance(first, ev.Preview) and len(first.streams) > 1:
             self._abandon()
             raise Refusal(400, f"One output can be streamed, not {' and '.join(first.streams)}. Ask for {JSON}.")
-        return sse.EventStream(self._frames(first), _headers(self._run), self._abandon)
+        return sse.EventStream(self._frames(first), run_header(self._run), self._abandon)
 
     async def _frames(self, event: ev.Preview | ev.Chunk | None) -> AsyncGenerator[bytes, None]:
         sent: set[str] = set()

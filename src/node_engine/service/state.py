@@ -7,10 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from node_engine.client.messages import RUN_HEADER
+from node_engine.core.errors import InputError, PausedError
 from node_engine.core.events import GraphStart, Path
 from node_engine.core.flow import Flow, Origin
 from node_engine.core.options import Options
 from node_engine.core.record import RunInfo
+from node_engine.core.run import Run
 from node_engine.core.runner import Runner
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values, decode
@@ -24,6 +27,16 @@ from node_engine.store import Store, memory_store
 
 # With no store, nothing could resume a foreground run, so it may not pause. Its values must still be JSON.
 _UNRECORDED = {"record": None, "strict": True, "interactive": False}
+
+
+def run_header(run: Run) -> dict[str, str] | None:
+    return {RUN_HEADER: run.info.id} if run.journal else None
+
+
+def fault_of(run: Run) -> Refusal:
+    """For the caller of a run that neither completed nor paused."""
+    status = 400 if isinstance(run.error, (InputError, PausedError)) else 500
+    return Refusal(status, run.vault.mask(run.info.error or "The service stopped before the flow had ended."))
 
 
 def _seen_through(info: RunInfo, wait: bool) -> RunInfo:

@@ -9,7 +9,6 @@ from starlette.responses import Response
 from node_engine.client import messages
 from node_engine.client.messages import (
     EVENTS,
-    RUN_HEADER,
     Acknowledgement,
     ComponentResult,
     Definition,
@@ -29,7 +28,7 @@ from node_engine.flows.steps.plan import FlowSpec
 from node_engine.service import sse
 from node_engine.service.catalog import Elsewhere
 from node_engine.service.routing import Call, Routes
-from node_engine.service.state import Service
+from node_engine.service.state import Service, run_header
 from node_engine.service.wire import parse_json, read_body, reply
 
 routes = Routes()
@@ -66,7 +65,7 @@ async def invoke(call: Call) -> Response:
     except DefinitionError as error:
         return reply(_unstarted(_well_formed(definition), str(error)))
     run = await _run(call, flow, "invoke")
-    return reply(_after(run), headers=_headers(run), vault=run.vault)
+    return reply(_after(run), headers=run_header(run), vault=run.vault)
 
 
 @routes.add("POST", "/invoke_component", takes=FlowSpec, gives=ComponentResult)
@@ -84,7 +83,7 @@ async def invoke_component(call: Call, query: Target) -> Response:
     flow.only = query.component_key
     run = await _run(call, flow, "component", interactive=False)  # the protocol has no way to pass a question on
     following = run.state.next if run.info.status == "completed" else EXIT
-    return reply(ComponentResult(_after(run), following), headers=_headers(run), vault=run.vault)
+    return reply(ComponentResult(_after(run), following), headers=run_header(run), vault=run.vault)
 
 
 @routes.add("GET", "/registry", gives=list[messages.Registered])
@@ -139,10 +138,6 @@ async def _run(call: Call, flow: Flow, origin: str, **options: Json) -> Run:
     if info.error and run.on_log:  # whoever follows the session's log learns of the failure too
         run.on_log(ev.Log(ev.now(), (), flow.name, "error", info.error))
     return run
-
-
-def _headers(run: Run) -> dict[str, str] | None:
-    return {RUN_HEADER: run.info.id} if run.journal else None
 
 
 def _after(run: Run) -> Definition:

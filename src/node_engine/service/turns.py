@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from node_engine.core import events as ev
-from node_engine.core.errors import ConflictError, InputError, NotFoundError, PausedError
+from node_engine.core.errors import ConflictError, InputError, NotFoundError
 from node_engine.core.flow import Chat, Flow
 from node_engine.core.forms import fields_of
 from node_engine.core.journal import ChunkGuard
@@ -17,9 +17,8 @@ from node_engine.flows.steps import StepFlow
 from node_engine.runs import answers
 from node_engine.service.conversations import Bookmark, Conversations
 from node_engine.service.offers import label, waiting, wants_message
-from node_engine.service.state import Service
+from node_engine.service.state import Service, fault_of
 from node_engine.service.streaming import drafting_steps
-from node_engine.service.wire import Refusal
 
 USAGE = ("prompt_tokens", "completion_tokens", "total_tokens")
 
@@ -120,8 +119,7 @@ class Turn:
             if not (self._said and wants_message(self._flow, request)):
                 said.append(_wording(request))
         elif info.status != "completed":
-            status = 400 if isinstance(run.error, (InputError, PausedError)) else 500
-            raise Refusal(status, run.vault.mask(info.error or "The service stopped before the flow had ended."))
+            raise fault_of(run)
         text = run.vault.mask("\n\n".join(filter(None, said)))
         return text, Bookmark(info.session_id, info.id, request.id if request else None)
 
