@@ -230,7 +230,7 @@ LIMITS = {
     "request size, MCP": (lambda n: request(text(n), "/mcp"), 32 * MB, 320 * MB, "32 MB"),
     "request values": (lambda n: request(many(n)), 10**6, 10**7, "1,000,000 values"),
     "request nesting": (lambda n: request(nested(n)), 129, 900_000, "128 deep"),
-    "request headers": (lambda n: post("/runs", {}, {"X-Note": "x" * n}), 2**16, 200 * MB, "64 KB"),
+    "request headers": (lambda n: post("/runs", {}, {"X-Note": "x" * n}), 2**16, 20 * MB, "64 KB"),
     "request key": (
         lambda n: steps() and post("/runs", {"flow": "flow.json"}, {"Idempotency-Key": "x" * n}),
         256,

@@ -76,22 +76,22 @@ class Remote(BaseHTTPRequestHandler):
         pass
 
 
-def write_input(build, size, folder, pipe):
-    with chdir(folder):
-        pipe.send(build(size))
-
-
-def prepare(build, size, folder):
-    """In another process: a child's peak memory starts at ours, so we must stay small."""
+def apart(function, *arguments):
+    """In another process: a child's peak memory starts at its parent's, so that must stay small."""
     ours, theirs = multiprocessing.Pipe()
     with theirs:
-        multiprocessing.get_context("fork").Process(target=write_input, args=(build, size, folder, theirs)).start()
+        multiprocessing.get_context("fork").Process(target=lambda: theirs.send(function(*arguments))).start()
     return ours.recv()
+
+
+def write_input(build, size, folder):
+    with chdir(folder):
+        return build(size)
 
 
 def attempt(build, size):
     with tempfile.TemporaryDirectory() as folder, Path(folder, ".log").open("w+", errors="replace") as log:
-        action, port = prepare(build, size, folder), free_port()
+        action, port = apart(write_input, build, size, folder), free_port()
         arguments = ["serve", "--port", str(port)] if isinstance(action, Post) else action.split()
         process = subprocess.Popen(
             [PROGRAM, *arguments],
@@ -160,11 +160,11 @@ def fault_in_growth(small, large):
 def lines(wanted):
     for name, (build, just, far, words) in LIMITS.items():
         for size in (just, far) if wanted(f"limit {name}") else ():
-            result = attempt(build, size)
+            result = apart(attempt, build, size)
             yield f"limit  {name:34} {size:>14,} {result}", fault_in_refusal(result, words)
     for name, (build, usual) in JOBS.items():
         if wanted(f"growth {name}"):
-            small, large = attempt(build, 10 * usual), attempt(build, 100 * usual)
+            small, large = apart(attempt, build, 10 * usual), apart(attempt, build, 100 * usual)
             yield f"growth {name:34} {100 * usual:>14,} {large}, and a tenth: {small}", fault_in_growth(small, large)
 
 
