@@ -24,6 +24,8 @@ def ask(question: str | Values, schema: Values | None = None, *, name: str = "an
     scope = here("ask()")
     if not isinstance(question, str):
         return either(scope.ask({"schema": question}))
+    if not isinstance(schema, dict | None):
+        raise InputError(f'ask() takes a JSON Schema, such as {{"type": "boolean"}}, not {schema!r:.80}.')
     field = {"title": question} | (schema or {"type": "string"})
     form = {"type": "object", "properties": {name: field}, "required": [name]}
 

@@ -4,8 +4,8 @@ import gc
 import pytest
 from support import collect, of_type, steps
 
-from node_engine import ask, call_flow, create_runner, open_run, secret, step
-from node_engine.core.errors import ConflictError, InputError
+from node_engine import ainvoke, ask, call_flow, create_runner, open_run, secret, step
+from node_engine.core.errors import ConflictError, FlowError, InputError
 
 ASKING = steps(("q", "AskUser", {"question": "Name?", "target": "name"}))
 
@@ -201,3 +201,42 @@ async def test_a_paused_runner_can_simply_be_dropped(store):
     later = open_run(name, store=store, components={"call": call})
     assert await later.run({"name": "Ada"})
     assert later.outputs["name"] == "Ada"
+
+
+@pytest.mark.parametrize("use", [bool, str, "Bearer {}".format])
+async def test_a_question_that_is_not_awaited_cannot_pass_for_its_answer(use):
+    async def refund():
+        return use(ask("Refund?", {"type": "boolean"}))
+
+    with pytest.raises(FlowError, match="put `await` before ask"):
+        await ainvoke(refund)
+
+
+async def test_a_question_can_be_made_a_task():
+    async def both():
+        return {"said": await asyncio.gather(ask("A?"), asyncio.create_task(ask("B?")))}
+
+    runner = create_runner(both)
+    await runner.run()
+    for request in runner.pending():
+        await runner.run({"answer": request.schema["properties"]["answer"]["title"]}, request=request.id)
+    assert runner.outputs == {"said": ["A?", "B?"]}
+
+
+@pytest.mark.parametrize(("given", "approved"), [(False, False), ("no", False), ("Yes", True), ("never", None)])
+async def test_text_does_not_pass_for_a_yes(given, approved):
+    def refund():
+        return {"approved": ask("Refund?", {"type": "boolean"})}
+
+    runner = create_runner(refund)
+    await runner.run()
+    await runner.run({"answer": given})
+    if approved is None:
+        assert "must be of type boolean" in str(runner.error)
+    else:
+        assert runner.outputs["approved"] is approved
+
+
+async def test_a_type_in_place_of_a_schema_is_named():
+    with pytest.raises(FlowError, match="takes a JSON Schema"):
+        await ainvoke(lambda: ask("Refund?", bool))

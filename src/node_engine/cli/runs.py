@@ -80,9 +80,9 @@ def list_runs(store: str | Store | None, limit: int, output: str) -> None:
         print_json([view(info) for info in infos])
         return
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    table = Table("id", "flow", "status", "session", "started", box=None)
+    table = Table(Column("id", no_wrap=True), "flow", "status", "session", "started", box=None)
     for info in infos:
         started = datetime.fromtimestamp(info.created).strftime("%Y-%m-%d %H:%M:%S")
         table.add_row(info.id, info.flow, info.status, "" if info.session_id == info.id else info.session_id, started)

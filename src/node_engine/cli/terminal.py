@@ -29,6 +29,8 @@ R = TypeVar("R")
 
 async def run_once(flow: Flow, inputs: Values | None, options: Options, verbose: bool) -> Run:
     await flow.prepare()
+    for problem in flow.problems():  # a board with a loose wire still runs, and gives nothing
+        click.echo(f"[warning] {problem}", err=True)
     runner = Runner(flow, options)
     await drive(runner, inputs, verbose)
     return runner.current
@@ -59,7 +61,8 @@ def explained(run: Run) -> EngineError:
     cause: BaseException | None = run.error
     while cause and cause.__cause__ and isinstance(cause, EngineError):
         cause = cause.__cause__
-    ours = (str(Path(__file__).parents[1]), str(Path(json.__file__).parent.with_name("asyncio")))
+    library = Path(json.__file__).parents[1]
+    ours = tuple(map(str, (Path(__file__).parents[1], library / "asyncio", library / "concurrent")))
     frames = [each for each in extract_tb(cause.__traceback__ if cause else None) if not each.filename.startswith(ours)]
     return EngineError(run.vault.mask("".join([f"{run.error}\n", *format_list(frames[-8:])]).rstrip()))
 

@@ -1,7 +1,7 @@
 """Lets one async implementation serve async code, plain functions in threads, and scripts."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, NoReturn, TypeVar
 
 from node_engine.core.errors import EngineError
 from node_engine.core.scope import Scope, current
@@ -38,7 +38,34 @@ def either(work: Coroutine[Any, Any, T]) -> Any:
         from asyncio import run_coroutine_threadsafe, wrap_future
 
         return wrap_future(run_coroutine_threadsafe(_within(scope, work), scope.run.loop))
-    return work
+    return _Unawaited(work)
+
+
+class _Unawaited(Coroutine[Any, Any, T]):
+    """A coroutine that cannot pass for its result. A plain one is true, so `if ask(…)` would approve anything."""
+
+    __slots__ = ("_work",)
+
+    def __init__(self, work: Coroutine[Any, Any, T]) -> None:
+        self._work = work
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._work.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._work.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._work.throw(*error)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def _refuse(self, *_: object) -> NoReturn:
+        self.close()
+        raise EngineError("In async code, put `await` before ask(), secret(), chat(), storage.get() and the like.")
+
+    __bool__ = __str__ = __format__ = _refuse
 
 
 def tell(scope: Scope, function: Callable[..., object], *args: Any) -> None:

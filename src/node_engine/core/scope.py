@@ -304,7 +304,7 @@ class Call:
         path = caller.name_call(name, arguments)
         self._caller, self._kind, self._name = caller, kind, name
         self.scope = Scope(run, caller.frame, path, caller.node)
-        self.past = run.history and run.history.call(path, kind, name, arguments, run.in_order())
+        self.past = run.history.call(path, kind, name, arguments, run.in_order()) if run.history else None
         if not self.past:
             caller.attach()
             run.emit(ev.CallStart(now(), path, kind, name, arguments))
