@@ -154,3 +154,9 @@ def test_any_json_is_read_back_exactly_wherever_a_read_ends(rows, as_list, befor
 def test_any_bytes_give_rows_or_a_message(content, ending):
     with suppress(EngineError):
         assert all(isinstance(row, dict) for row in read(f"d.{ending}", content))
+
+
+@pytest.mark.parametrize(("name", "form"), [("d.jsonl", '{"text": "%s"}'), ("d.csv", "text\n%s\n")])
+def test_a_row_past_the_limit_is_refused(name, form):
+    with pytest.raises(EngineError, match="up to 64 MB"):
+        read(name, form % ("x" * 64 * 2**20))

@@ -113,3 +113,21 @@ def test_headers_past_the_limit_are_refused_and_each_request_has_its_own_room(se
         reply = connection.getresponse()
         assert (reply.status, "64 KB" in json.load(reply)["error"]["message"]) == (431, True)
     assert server.get(f"/runs?session_id={'x' * 2**16}").status == 431
+
+
+def test_an_answer_is_checked_against_a_pattern_which_cannot_hang_the_service(server):
+    def answer(schema, value):
+        run = server.run(steps(("ask", "AskUser", {"question": "Code?", "schema": schema})))
+        return server.post(f"/runs/{run['id']}/resume", {"values": {"answer": value}})
+
+    digits = {"type": "string", "pattern": "^[0-9]+$"}
+    assert answer(digits, "12").json["status"] == "completed"
+    assert "does not match" in answer(digits, "twelve").message
+    assert answer({"type": "string", "pattern": r"\p{L}"}, "a").json["status"] == "completed"
+    endless = {"type": "object", "patternProperties": {"(a+)+$": {}}, "additionalProperties": False}
+    assert "more than 1 s" in answer(endless, {"a" * 60 + "b": 1}).message
+
+
+def test_endless_nesting_that_is_wide_stops_early(server, root):
+    (root / "self.json").write_text(json.dumps(steps(("all", "Parallel", {"branches": ["self.json"] * 1000}))))
+    assert "too many at once" in server.run("self.json")["error"]

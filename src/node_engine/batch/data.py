@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 from uuid import UUID
 
-from node_engine.batch.tables import MAX_ROW, Row, column_key, read_delimited, read_workbook
+from node_engine.batch.tables import MAX_ROW, Row, column_key, read_delimited, read_workbook, require_small
 from node_engine.core.errors import InputError, LimitError, NotJsonError, missing_extra, suggest
 from node_engine.core.values import SCALARS, Json, plain
 
@@ -92,10 +92,9 @@ def _read_json(text: TextIO, source: str) -> Iterator[Row]:
             at, in_list = at + 1, not in_list
             continue
         try:
-            value, at = parse(buffer, at)
+            value, end = parse(buffer, at)
         except json.JSONDecodeError as error:
-            if len(buffer) - at > MAX_ROW:
-                raise LimitError(f"{source} {line}: a row may hold up to {MAX_ROW >> 20} MB.") from None
+            require_small(len(buffer) - at, f"{source} {line}")
             cut_short = error.pos > len(buffer) - 16 or error.msg.startswith("Unterminated")
             if cut_short and (more := text.read(max(2**18, len(buffer) - at))):
                 buffer, at, counted = buffer[at:] + more, 0, 0
@@ -107,6 +106,9 @@ def _read_json(text: TextIO, source: str) -> Iterator[Row]:
             raise InputError(f"{source} {line}: this is not valid JSON ({detail}).") from None
         except (RecursionError, ValueError):
             raise LimitError(f"{source} {line}: this row is nested too deep, or holds a huge number.") from None
+        if end - at > MAX_ROW:
+            require_small(end - at, f"{source} {line}")
+        at = end
         if type(value) is not dict:
             raise InputError(
                 f'{source} {line}: a row must be an object such as {{"name": "value"}}, not {value!r:.40}.'

@@ -8,11 +8,13 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
+from zipfile import BadZipFile, ZipFile
 
-from node_engine.core.errors import InputError
+from node_engine.core.errors import InputError, LimitError
 from node_engine.core.values import Values
 
 MAX_ROW = 64 * 2**20  # characters
+MAX_SHEET = 512 * 2**20  # bytes of XML
 HEAD = 50  # rows among which the header is looked for
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|summe|gesamt|totale?):?", re.IGNORECASE)
@@ -36,14 +38,33 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def require_small(size: int, place: str) -> None:
+    if size > MAX_ROW:
+        raise LimitError(f"{place}: a row may hold up to {MAX_ROW >> 20} MB. Keep large data in files, and name them.")
+
+
+def _lines(text: TextIO, name: str) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
+        require_small(len(line), f"{name}, line {number}")
+        yield line
+
+
+def _require_small_parts(file: Path) -> None:
+    """The reader holds a sheet whole, and a small file can unpack to any size."""
+    with suppress(BadZipFile), ZipFile(file) as book:  # .xls is not packed
+        if any(part.file_size > MAX_SHEET for part in book.infolist()):
+            raise LimitError(f"{file} has a sheet of over {MAX_SHEET >> 20} MB when unpacked. Save it as CSV.")
+
+
 def read_delimited(text: TextIO, name: str, usual: str, wanted: set[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
-    head = list(islice(text, 4 * HEAD))
+    lines = _lines(text, name)
+    head = list(islice(lines, 4 * HEAD))
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):  # Excel's hint
         head[0], separator = "\n", declared[1]
     else:
         separator = max(dict.fromkeys(usual + ",;\t|"), key=lambda each: _fit(head, each, wanted))
-    return _table(_split(chain(head, text), separator, name), f"{name}, line", wanted)
+    return _table(_split(chain(head, lines), separator, name), f"{name}, line", wanted)
 
 
 def _fit(head: list[str], separator: str, wanted: set[str]) -> tuple[int, int]:
@@ -80,12 +101,15 @@ def read_workbook(file: Path, wanted: set[str]) -> Iterator[Row]:
 
     def cells_of(sheet: str) -> Iterator[Cells]:
         found = book.get_sheet_by_name(sheet, load_merged_cells=False)
-        rows = found.iter_rows(preserve_errors=True) if found.start else ()
-        return enumerate(([each.value if type(each) is CellError else _whole(each) for each in row] for row in rows), 1)
+        rows: Iterable[Any] = found.iter_rows(preserve_errors=True) if found.start else ()
+        for number, row in enumerate(rows, 1):
+            require_small(sum(len(each) for each in row if type(each) is str), f"{file}, sheet '{sheet}', row {number}")
+            yield number, [each.value if type(each) is CellError else _whole(each) for each in row]
 
     def fit(sheet: str) -> int:
         return max((_matches(cells, wanted) for _, cells in islice(_filled(cells_of(sheet)), HEAD)), default=-1)
 
+    _require_small_parts(file)
     try:
         with CalamineWorkbook.from_path(file) as book:
             sheets = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]

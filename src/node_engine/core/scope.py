@@ -122,20 +122,26 @@ class Scope(Struct, eq=False):
 
     async def run_flow(self, flow: Flow, inputs: Values, *index: int) -> Values:
         """Run another flow here. A node that runs several tells them apart by `index`."""
-        frame, budget, limit = self.frame, self.run.budget, self.run.options.limits.depth
+        frame, budget = self.frame, self.run.budget
+        if budget.steps < 0:  # before its definition is recorded once more
+            await self.checkpoint()
         inner = Frame(flow, self, frame.depth + 1, frame.trusted and flow.trusted)
-        if inner.depth > limit or inner.depth > budget.nested:
-            how = f"more than {limit} deep" if inner.depth > limit else "too deep and too many at once"
-            budget.spent_on = f"Flows are nested {how} at '{flow.name}'. Does one call itself without end?"
-            budget.steps = -1  # so that every other branch of it stops too
-            raise LimitError(budget.spent_on)
-        budget.nested -= inner.depth
+        self._nest(inner, inner.depth)
         self.attach()
         try:
             return await Scope(self.run, inner, (*self.path, *index), self.node).run_graph(inputs)
         finally:
             budget.nested += inner.depth
             self.detach()
+
+    def _nest(self, frame: Frame, cost: int) -> None:
+        budget, limit = self.run.budget, self.run.options.limits.depth
+        if frame.depth > limit or cost > budget.nested:
+            how = f"more than {limit} deep" if frame.depth > limit else "too deep and too many at once"
+            budget.spent_on = f"Flows are nested {how} at '{frame.flow.name}'. Does one call itself without end?"
+            budget.steps = -1  # so that every other branch of it stops too
+            raise LimitError(budget.spent_on)
+        budget.nested -= cost
 
     async def run_graph(self, inputs: Values) -> Values:
         run, flow = self.run, self.frame.flow
@@ -162,8 +168,13 @@ class Scope(Struct, eq=False):
         results: list[Any] = [None] * count
         failures: dict[int, Exception] = {}
         todo = iter(range(count))
+        budget, ceiling = self.run.budget, self.run.options.limits.concurrency
+        # Strands count before they start, or a flow that branches into itself would queue millions of them.
+        unstarted = min(count, limit or ceiling, ceiling)
 
         async def strand() -> None:
+            nonlocal unstarted
+            unstarted, budget.nested = unstarted - 1, budget.nested + 1
             self.attach()
             try:
                 for index in todo:
@@ -174,8 +185,13 @@ class Scope(Struct, eq=False):
             finally:
                 self.detach()
 
-        ceiling = self.run.options.limits.concurrency
-        await self.run.together([strand() for _ in range(min(count, limit or ceiling, ceiling))])
+        if budget.steps < 0:
+            await self.checkpoint()
+        self._nest(self.frame, unstarted)
+        try:
+            await self.run.together([strand() for _ in range(unstarted)])
+        finally:
+            budget.nested += unstarted
         if failures:
             raise failures[min(failures)]
         return results

@@ -5,7 +5,9 @@ import json
 from node_engine.core.errors import ConflictError, InputError
 from node_engine.core.forms import fields_of, with_defaults
 from node_engine.core.record import Request, RunInfo
-from node_engine.core.values import Json, Values
+from node_engine.core.values import Json, Values, encode
+
+PATTERN_SECONDS = 1
 
 
 def choose(info: RunInfo, request: str | None) -> Request:
@@ -46,20 +48,11 @@ def typed(text: str, field: Json) -> Json:
 
 
 def first_fault(schema: Json, value: Json) -> str | None:
-    from jsonschema import Draft202012Validator, validators
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
+    from node_engine.flows.boards import sandbox, worker
 
-    # A caller's schema must not make us fetch an address, nor hang us with a pattern.
-    lenient = validators.extend(Draft202012Validator, dict.fromkeys(("pattern", "patternProperties"), _no_check))  # type: ignore[no-untyped-call]
-    try:
-        error = best_match(lenient(schema or {}, registry=Registry()).iter_errors(value))
-    except Exception:  # a schema that is itself broken must not make its question unanswerable
-        return None
-    if error is None:
-        return None
-    return f"{error.json_path.removeprefix('$.')}: {error.message:.300}" if error.path else f"{error.message:.300}"
-
-
-def _no_check(*_: object) -> tuple[()]:
-    return ()
+    if b'"pattern' not in encode(schema):
+        return worker.misfit(value, schema or {}).get("fault")
+    # A pattern can take for ever, and only a process can be killed.
+    if (reply := sandbox.evaluate_now(PATTERN_SECONDS, "misfit", value, schema)) is None:
+        return f"the schema's pattern took more than {PATTERN_SECONDS} s to check"
+    return reply.get("fault")

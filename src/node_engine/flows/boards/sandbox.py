@@ -14,6 +14,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from node_engine.core.errors import LimitError
+from node_engine.core.options import Limits
 from node_engine.core.run import Run
 from node_engine.core.scope import Scope
 from node_engine.core.threads import in_thread
@@ -66,6 +67,19 @@ async def evaluate(scope: Scope, task: str, *arguments: Json) -> Values:
     return outputs
 
 
+def evaluate_now(seconds: float, task: str, *arguments: Json) -> Values | None:
+    """The same outside a run, and blocking. None if it had to be stopped."""
+    limits = Limits()
+    job = _Job([task, arguments, seconds, limits.script_bytes], limits.value_bytes)
+    deadline = threading.Timer(seconds * PATIENCE + START_SECONDS, job.abandon)
+    deadline.start()
+    try:
+        reply = job.exchange()
+    finally:
+        deadline.cancel()
+    return reply["outputs"] if reply else None
+
+
 class _Job:
     def __init__(self, request: Json, most_bytes: int) -> None:
         self._request, self._most_bytes = request, most_bytes
@@ -76,20 +90,20 @@ class _Job:
 
     async def run(self, seconds: float) -> Values | None:
         """None if the worker had to be stopped."""
-        deadline = asyncio.get_running_loop().call_later(seconds, self._abandon)
+        deadline = asyncio.get_running_loop().call_later(seconds, self.abandon)
         try:
-            return await in_thread(self._exchange)
+            return await in_thread(self.exchange)
         finally:
             deadline.cancel()
-            self._abandon()
+            self.abandon()
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         with self._lock:
             self._abandoned = True
             if self._worker:
                 self._worker.kill()
 
-    def _exchange(self) -> Values | None:
+    def exchange(self) -> Values | None:
         try:
             request = encode(self._request)
         except TypeError:

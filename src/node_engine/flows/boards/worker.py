@@ -166,6 +166,24 @@ def validate(value: Any, schema: Any, strict: bool, **_: int) -> Ports:
     return {"json": value}
 
 
+def misfit(value: Any, schema: Any, **_: int) -> Ports:
+    """For an answer. A schema that is itself broken must not make its question unanswerable."""
+    from jsonschema import Draft202012Validator, validators
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    def pattern(*arguments: Any) -> Any:
+        with suppress(re.error):  # one that only JavaScript can read
+            yield from Draft202012Validator.VALIDATORS["pattern"](*arguments)
+
+    lenient = validators.extend(Draft202012Validator, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    with suppress(Exception):
+        if error := best_match(lenient(schema, registry=Registry()).iter_errors(value)):  # it fetches no `$ref`
+            place = f"{error.json_path.removeprefix('$.')}: " if error.path else ""
+            return {"fault": f"{place}{error.message:.300}"}
+    return {}
+
+
 def _require_keywords(schema: Any, known: set[str]) -> None:
     from referencing.jsonschema import DRAFT7
 
@@ -178,7 +196,7 @@ def _require_keywords(schema: Any, known: set[str]) -> None:
 
 # The process.
 
-TASKS: dict[str, Callable[..., Ports]] = {"javascript": javascript, "jsonata": jsonata, "validate": validate}
+TASKS: dict[str, Callable[..., Ports]] = {each.__name__: each for each in (javascript, jsonata, validate, misfit)}
 
 
 def _limit(seconds: float, memory: int) -> None:
