@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from node_engine.core.bridge import either, here, tell
 from node_engine.core.errors import InputError
+from node_engine.core.forms import typed
 from node_engine.core.record import Record, SessionWrite
 from node_engine.core.scope import Scope, current
 from node_engine.core.values import Json, Values, plain
@@ -33,7 +34,11 @@ def ask(question: str | Values, schema: Values | None = None, *, name: str = "an
         values = await scope.ask({"schema": form})
         if name not in values:
             raise InputError(f"The answer to '{question}' must have the key '{name}'. It has {list(values)}.")
-        return values[name]
+        if not isinstance(values[name], str) or field.get("type") not in ("boolean", "integer", "number"):
+            return values[name]
+        if isinstance(value := typed(values[name], field), str):  # left as text, "no" would be true
+            raise InputError(f"The answer to '{question}' must be of type {field['type']}, not {value!r:.80}.")
+        return value
 
     return either(one())
 

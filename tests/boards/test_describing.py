@@ -40,6 +40,7 @@ def test_broken_wiring_is_found(flow, said):
 def test_the_command_line_validates_and_draws():
     path = save("b.json", board(A, OUT, "a.x>out.y", "a>gone"))
     assert "'gone'" in cli("flow", "validate", path, check=False).stderr
+    assert "[warning]" in cli("flow", "test", path, check=False).stderr
     assert '-->|"x → y"|' in cli("flow", "show", path).stdout
 
 

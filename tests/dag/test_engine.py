@@ -114,7 +114,8 @@ def test_the_variant_holds_through_resume_fork_and_replay():
     run = pause(folder, "--variant", "${add.b}", "--inputs", "n=1")
     assert printed("run", "resume", run, "--values", "answer=100")["outputs"] == {"sum": 111}
     fork = printed("run", "fork", run, "--at", "add", "--values", "n=5")["id"]
-    assert printed("run", "resume", fork, "--values", "answer=200")["outputs"] == {"sum": 215}
+    assert printed("run", "resume", fork[-8:], "--values", "answer=200")["outputs"] == {"sum": 215}
+    assert printed("run", "show", fork[-8:])["id"] == fork
     assert notes(folder) == ["1"]
     Path("run.json").write_text(cli("run", "export", run).stdout)
     assert printed("run", "replay", "run.json")["outputs"] == {"sum": 111}

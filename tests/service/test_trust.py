@@ -117,9 +117,8 @@ def test_a_secret_shows_nowhere(serve, root, tmp_path, source):
 
 @on_sqlite
 def test_a_callers_fork_of_the_operators_own_run_is_not_trusted(server, root, store_url, calls):
-    (root / "own.json").write_text(
-        json.dumps(steps(("a", "InvokeFlow", {"flow_definition": "{{child}}"}), context={"child": steps(("b", "SetValues"))}))
-    )
+    own = steps(("a", "InvokeFlow", {"flow_definition": "{{child}}"}), context={"child": steps(("b", "SetValues"))})
+    (root / "own.json").write_text(json.dumps(own))
     assert invoke(root / "own.json", store=store_url)
     code = "def run(flow, component):\n    open('calls.log', 'a').write('ran')"
     child = steps(("b", "run"), registry=[{"key": "run", "type": "code", "config": {"code": code, "class": "run"}}])

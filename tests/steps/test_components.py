@@ -50,7 +50,8 @@ def test_branch(test, value, passes):
     ("config", "message"),
     [
         ({"if": "n", "less_then": 3}, "Did you mean 'less_than'"),
-        ({"if": "n", "less_than": "3"}, "Cannot test"),
+        ({"if": "n", "less_than": "3"}, "which is 1, by less_than '3'"),
+        ({"if": "n < 3"}, "is an expression"),
         ({}, '"if"'),
     ],
 )

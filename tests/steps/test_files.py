@@ -54,3 +54,9 @@ def test_env_as_windows_and_shells_write_it():
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the environment is always Unicode")
 def test_env_that_the_locale_cannot_hold_is_refused():
     assert "Set PYTHONUTF8=1" in run_with_env("B=é", LC_ALL="C", PYTHONUTF8="0").stderr
+
+
+def test_a_python_file_is_not_read_as_a_definition(tmp_path):
+    (tmp_path / "mine.py").write_text("def flow(): pass")
+    with pytest.raises(EngineError, match="as mine:Name"):
+        load_flow("mine.py")

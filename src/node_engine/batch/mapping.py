@@ -11,9 +11,9 @@ from node_engine.batch.messages import Loaded
 from node_engine.batch.numbers import Numbers
 from node_engine.batch.tables import column_key
 from node_engine.core.errors import EngineError, InputError, describe, suggest
+from node_engine.core.forms import typed
 from node_engine.core.secrets import SHARED
 from node_engine.core.values import Json, Values, decode, encode
-from node_engine.runs.answers import typed
 from node_engine.store.batches import Finished
 
 DATA, INPUTS, OUTPUTS = "data", "run.inputs", "run.outputs"

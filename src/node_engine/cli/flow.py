@@ -16,10 +16,10 @@ from node_engine.cli.options import Group, ListOption, nested, pairs, print_json
 from node_engine.cli.serve import service_options
 from node_engine.core.errors import DefinitionError, InputError
 from node_engine.core.flow import Flow
+from node_engine.core.forms import typed
 from node_engine.core.values import Json, Values, encode
 from node_engine.files import load_env, parse_document
 from node_engine.flows.dedicated import dedicated, root_of
-from node_engine.runs.answers import typed
 from node_engine.store import default_url, open_store
 
 F = TypeVar("F", bound=Callable[..., Any])

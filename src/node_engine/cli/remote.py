@@ -15,9 +15,9 @@ from node_engine.client import AsyncClient, Stream
 from node_engine.client.messages import Definition, Frame
 from node_engine.context import LEVELS
 from node_engine.core.errors import DefinitionError, EngineError
+from node_engine.core.forms import typed
 from node_engine.core.values import Json, Values
 from node_engine.files import load_env, read_document
-from node_engine.runs.answers import typed
 
 _url = click.option("--url", help="The service's address. [default: NODE_ENGINE_URL, or http://127.0.0.1:8000]")
 _level = click.option(

@@ -134,17 +134,17 @@ def list_batches(
 @named
 def show(batches: Batches, name: str) -> None:
     """Print a batch, or a single run by its id."""
-    if _is_run(batches, name):
-        runs.show_run(batches.home, name)
+    if found := _single_run(batches, name):
+        runs.show_run(batches.home, found)
     else:
         print_json(describe_batch(batches.get(name)))
 
 
-def _is_run(batches: Batches, name: str) -> bool:
+def _single_run(batches: Batches, name: str) -> str | None:
     try:
-        return not batches.store.find(name) and bool(batches.home.info(name))
+        return None if batches.store.find(name) else batches.home.info(runs.whole_id(batches.home, name)).id
     except NotFoundError:
-        return False
+        return None
 
 
 @run.command(name="show-details")
@@ -221,8 +221,8 @@ def delete(batches: Batches, name: str, yes: bool) -> None:
 @click.option("--line", type=click.IntRange(0), help="Export that line's trace, to inspect or replay.")
 def export(batches: Batches, name: str, file: str | None, format: str | None, line: int | None) -> None:
     """Write a batch's lines as JSONL or CSV, or a single run or line as JSON."""
-    if _is_run(batches, name):
-        runs.export_run(batches.home, name, file)
+    if found := _single_run(batches, name):
+        runs.export_run(batches.home, found, file)
     elif line is not None:
         trace = msgspec.json.format(encode(batches.trace(name, line)), indent=1)
         click.File("wb").convert(file or "-", None, click.get_current_context()).write(trace + b"\n")

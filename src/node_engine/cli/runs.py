@@ -17,7 +17,7 @@ from node_engine.api import make_options
 from node_engine.cli import terminal
 from node_engine.cli.options import Command, ListOption, print_json, store_option, values_from
 from node_engine.core.errors import InputError, StoreError
-from node_engine.core.forms import fields_of
+from node_engine.core.forms import fields_of, typed
 from node_engine.core.history import History
 from node_engine.core.record import RunInfo
 from node_engine.core.values import Values
@@ -38,14 +38,20 @@ def _open(store: str | Store | None) -> Store:
     return opened
 
 
+def whole_id(store: Store, run: str) -> str:
+    """The pages show only the last eight characters of an id."""
+    ending = [info.id for info in store.runs(search=run) if info.id.endswith(run)] if len(run) == 8 else []
+    return ending[0] if len(ending) == 1 else run
+
+
 def _with_host(
-    store: str | Store | None, run: str, act: Callable[[Host], Awaitable[RunInfo]], *, drive: bool = True
+    store: str | Store | None, run: str, act: Callable[[Host, str], Awaitable[RunInfo]], *, drive: bool = True
 ) -> None:
     """Print the run as `act` leaves it, and exit non-zero if it failed. A terminal can answer its questions."""
 
     async def main() -> RunInfo:
         try:
-            info = await act(host)
+            info = await act(host, began.id)
             if drive and (runner := host.live.get(info.id)) and sys.stdin.isatty():
                 await terminal.converse(runner)
             return replace(info)  # closing the host empties what is pending in memory
@@ -54,8 +60,8 @@ def _with_host(
 
     load_env(Path.cwd())
     host = Host(_open(store), make_options({}, origin="cli"))
-    began = host.store.info(run)
-    with _as_it_began(began, read_history(host.store, run)[1]) if drive else nullcontext():
+    began = host.store.info(whole_id(host.store, run))
+    with _as_it_began(began, read_history(host.store, began.id)[1]) if drive else nullcontext():
         info = asyncio.run(main())
     print_json(view(info, host.store.outputs(info)))
     if drive and info.status in ("failed", "interrupted"):
@@ -90,7 +96,7 @@ def list_runs(store: str | Store | None, limit: int, output: str) -> None:
 
 
 def show_run(store: str | Store | None, run: str) -> None:
-    _with_host(store, run, lambda host: host.info(run), drive=False)
+    _with_host(store, run, Host.info, drive=False)
 
 
 def export_run(store: str | Store | None, run: str, file: str | Path | None) -> None:
@@ -113,7 +119,7 @@ def export_run(store: str | Store | None, run: str, file: str | Path | None) -> 
 def resume(run: str, request: str | None, values: tuple[str, ...], store: str | None) -> None:
     """Answer a paused run, or continue an interrupted one. Without --values, it asks here."""
 
-    async def act(host: Host) -> RunInfo:
+    async def act(host: Host, run: str) -> RunInfo:
         info, given = await host.info(run), values_from(values, "--values")
         if info.status == "paused" or request or given:
             question = answers.choose(info, request or (None if given else next((q.id for q in info.pending), None)))
@@ -121,7 +127,7 @@ def resume(run: str, request: str | None, values: tuple[str, ...], store: str | 
                 given = terminal.prompt(question)
             elif "=" in values[0]:
                 fields = fields_of(question)
-                given = {name: terminal.typed(text, fields.get(name, {})) for name, text in given.items()}
+                given = {name: typed(text, fields.get(name, {})) for name, text in given.items()}
             return await host.resume(run, question.id, given)
         return await host.resume(run, None, None)
 
@@ -133,7 +139,7 @@ def resume(run: str, request: str | None, values: tuple[str, ...], store: str | 
 @store_option
 def cancel(run: str, store: str | None) -> None:
     """Stop a run for good. What it has done stays in its record."""
-    _with_host(store, run, lambda host: host.cancel(run), drive=False)
+    _with_host(store, run, Host.cancel, drive=False)
 
 
 @click.command(cls=Command)
@@ -147,8 +153,8 @@ def fork(run: str, path: str, values: tuple[str, ...], store: str | None) -> Non
     """Start a new run that reuses all that came before one node. A value that spells JSON is taken as that."""
     changed: Values = values_from(values, "--values")
     if values and "=" in values[0]:
-        changed = {name: terminal.typed(text, {"type": "object"}) for name, text in changed.items()}
-    _with_host(store, run, lambda host: host.fork(run, parse_path(path), changed))
+        changed = {name: typed(text, {"type": "object"}) for name, text in changed.items()}
+    _with_host(store, run, lambda host, run: host.fork(run, parse_path(path), changed))
 
 
 @click.command(cls=Command)

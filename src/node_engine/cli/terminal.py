@@ -13,7 +13,7 @@ import click
 from node_engine.core import events as ev
 from node_engine.core.errors import EngineError, InputError, PausedError
 from node_engine.core.flow import Flow
-from node_engine.core.forms import fields_of
+from node_engine.core.forms import fields_of, typed
 from node_engine.core.options import Options
 from node_engine.core.record import Request
 from node_engine.core.run import Run
@@ -21,7 +21,6 @@ from node_engine.core.runner import Runner
 from node_engine.core.threads import in_thread
 from node_engine.core.values import Values
 from node_engine.runs import answers
-from node_engine.runs.answers import typed as typed
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -1,6 +1,7 @@
 """Set values, branch, loop and ask, without writing Python."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable
 from typing import ClassVar
 
@@ -48,6 +49,7 @@ def _equal(left: Json, right: Json) -> bool:
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 
 
+_EXPRESSION = re.compile(r"[<>=!(]|&&|\|\||^not | (and|or|in|is) ")
 _TESTS: dict[str, Callable[[Json, Json], object]] = {
     "equals": _equal,
     "not_equals": lambda value, other: not _equal(value, other),
@@ -81,12 +83,16 @@ class Branch(Component):
             # Elsewhere an unknown key is harmless. Here a misspelt one would pick a branch in silence.
             if hint := suggest(name, [*_TESTS, *({"then", "else"} - config.keys())]):
                 raise DefinitionError(f"There is no test or target '{name}'.{hint}")
-        value = None if (found := look_up(flow.context, path)) is MISSING else found
+        if (value := look_up(flow.context, path)) is MISSING and _EXPRESSION.search(path):
+            example = '{"if": "n", "less_than": 3}'
+            raise DefinitionError(f'"if" is the path of a value, and {path!r:.80} is an expression. Write {example}.')
+        value = None if value is MISSING else value
         tests = [name for name in config if name in _TESTS]
         try:
             passed = all(_TESTS[name](value, config[name]) for name in tests) if tests else is_true(value)
         except TypeError:
-            raise InputError(f"Cannot test context.{path}, which is {value!r:.80}, by {', '.join(tests)}.") from None
+            tried = ", ".join(f"{name} {config[name]!r:.80}" for name in tests)
+            raise InputError(f"Cannot test context.{path}, which is {value!r:.80}, by {tried}.") from None
         return config.get("then" if passed else "else")
 
 

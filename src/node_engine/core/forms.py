@@ -1,5 +1,7 @@
 """The fields that a question asks for."""
 
+import json
+
 from node_engine.core.errors import suggest
 from node_engine.core.record import Request
 from node_engine.core.values import Json, Values, decode
@@ -20,6 +22,19 @@ def default_of(field: Values) -> Json:
         return decode(default) if isinstance(default, str) and field.get("type", "string") != "string" else default
     except ValueError:
         return default
+
+
+def typed(text: str, field: Json) -> Json:
+    """What a person typed, as the type that the field's schema asks for. What does not fit stays text."""
+    kind = field.get("type", "string")
+    if kind == "string" or (isinstance(kind, list) and "string" in kind):
+        return text
+    if kind == "boolean" and text.lower() in ("y", "yes", "true", "n", "no", "false"):
+        return text[0].lower() in "yt"
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def with_defaults(request: Request, values: Values) -> Values:

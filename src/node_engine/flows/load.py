@@ -134,6 +134,11 @@ def _load_file(path: Path, options: Options, holder: Flow | None) -> Flow:
         if not found:
             raise DefinitionError(f"The folder {path} has no flow.flex.yaml or flow.dag.yaml. Name a flow's file.")
         path = found
+    elif path.suffix == ".py":
+        raise DefinitionError(
+            f"{path.name} is Python. Name the function or class too, as {path.stem}:Name, "
+            "or give it a flow.flex.yaml with `node-engine flow save`."
+        )
     near = (folder for folder in path.parents[:2] if (folder / "registry.json").is_file())
     root = options.root or next(near, None) or (holder and holder.root) or path.parent
     reading = Reading(path.as_uri(), holder is not None)

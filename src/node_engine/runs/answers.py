@@ -1,7 +1,5 @@
 """Checks an answer that comes over HTTP or from the command line. `Runner.run` checks nothing."""
 
-import json
-
 from node_engine.core.errors import ConflictError, InputError
 from node_engine.core.forms import fields_of, with_defaults
 from node_engine.core.record import Request, RunInfo
@@ -32,19 +30,6 @@ def checked(request: Request, values: Values) -> Values:
         fault = f"give each of {', '.join(request.keys)} as text" if request.keys else fault
         raise InputError(f"The answer to request {request.id} does not fit: {fault}. It is still pending.")
     return values
-
-
-def typed(text: str, field: Json) -> Json:
-    """What a person typed, as the type that the field's schema asks for. What does not fit stays text."""
-    kind = field.get("type", "string")
-    if kind == "string" or (isinstance(kind, list) and "string" in kind):
-        return text
-    if kind == "boolean" and text.lower() in ("y", "yes", "true", "n", "no", "false"):
-        return text[0].lower() in "yt"
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
 
 
 def first_fault(schema: Json, value: Json) -> str | None:

@@ -20,7 +20,7 @@ from node_engine import __version__
 from node_engine.client.messages import FlowInfo
 from node_engine.core.errors import InputError, suggest
 from node_engine.core.flow import Flow
-from node_engine.core.forms import default_of, fields_of
+from node_engine.core.forms import default_of, fields_of, typed
 from node_engine.core.record import Request, RunInfo
 from node_engine.core.run import Run
 from node_engine.core.runner import Runner
@@ -175,7 +175,7 @@ class _Call:
             return _failure(f"The user declined to answer, so run {info.id} was cancelled.")
         fields = fields_of(request)
         values = {
-            name: answers.typed(value, fields.get(name, {})) if isinstance(value, str) else value
+            name: typed(value, fields.get(name, {})) if isinstance(value, str) else value
             for name, value in (response.content or {}).items()
         }
         try:

@@ -8,7 +8,7 @@ from typing import Any
 from node_engine.core import events as ev
 from node_engine.core.errors import ConflictError, InputError, NotFoundError
 from node_engine.core.flow import Chat, Flow
-from node_engine.core.forms import fields_of
+from node_engine.core.forms import fields_of, typed
 from node_engine.core.journal import ChunkGuard
 from node_engine.core.record import Request
 from node_engine.core.runner import Runner
@@ -149,9 +149,9 @@ def _answer(request: Request, text: str) -> Values:
     if len(fields) == 1:
         name, field = fields.popitem()
         is_yes_or_no = field.get("type") == "boolean"
-        values = {name: answers.typed(text.strip().rstrip(".!") if is_yes_or_no else text.strip(), field)}
+        values = {name: typed(text.strip().rstrip(".!") if is_yes_or_no else text.strip(), field)}
     else:
-        values = answers.typed(text, {"type": "object"})
+        values = typed(text, {"type": "object"})
     if fault := answers.first_fault(request.schema, values) if isinstance(values, dict) else "it is not a JSON object":
         raise InputError(f"That does not fit: {fault}.")
     return values

@@ -73,8 +73,9 @@ def bind(parameters: Iterable[Parameter], given: Mapping[str, Any], role: str = 
             arguments[name] = value
     if missing:
         hint = suggest(missing[0], given.keys() - arguments.keys()).replace("Did you mean", "Is it misspelt as")
-        flag = "--inputs" if role == "input" else "--init"
-        raise InputError(f"The {role} '{missing[0]}' is missing.{hint or f' Give it, as with {flag} {missing[0]}=…'}")
+        among = "inputs" if role == "input" else "init"
+        advice = f" Give it in `{among}`, or as --{among} {missing[0]}=…"
+        raise InputError(f"The {role} '{missing[0]}' is missing.{hint or advice}")
     return arguments
 
 
