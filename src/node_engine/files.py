@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from io import BytesIO, StringIO, TextIOWrapper
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from node_engine.core.errors import DefinitionError, LimitError, NotJsonError, suggest
-from node_engine.core.values import MAX_NESTING, Json, Values, plain
+from node_engine.core.values import MAX_NESTING, Json, Values, clone, plain
 
 T = TypeVar("T")
 
@@ -98,6 +98,11 @@ def parse_document(data: bytes | str, name: str) -> Json:
 
 
 def parse_yaml(data: bytes | str, name: str) -> Json:
+    return clone(_parsed_yaml(data, name))
+
+
+@lru_cache(maxsize=1)  # a command reads its flow twice: for the environment, and then to load it
+def _parsed_yaml(data: bytes | str, name: str) -> Json:
     import yaml
 
     try:
