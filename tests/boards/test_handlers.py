@@ -82,6 +82,7 @@ BLOB = {"inlineData": {"data": "aGk=", "mimeType": "text/plain"}}
         ),
         ("jsonata", {"expression": "list.($ = null)", "list": [None, 1]}, {"result": [True, False]}),
         ("jsonata", {"expression": "$[0] / 2", "json": [4]}, {"result": 2}),
+        ("jsonata", {"expression": "[7.5 % 2, -7 % 3, [5.5].($ % 2), absent % 2]"}, {"result": [1.5, -1, 1.5]}),
         ("validateJson", {"json": "```json\n1\n```\nor\n```\n[2]\n```"}, {"json": [2]}),
         ("validateJson", {"json": '"x"', "schema": '{"format": "email", "behavior": []}'}, {"json": "x"}),
         (

@@ -1,6 +1,7 @@
 """The process behind `sandbox.py`: one JSON line in, one out. It imports nothing of ours, so it starts fast."""
 
 import json
+import math
 import re
 import signal
 import sys
@@ -118,9 +119,15 @@ def _ports(result: Any, raw: bool) -> Ports:
 def jsonata(text: str, document: Any, raw: bool, **_: int) -> Ports:
     from jsonata import JException, Jsonata, Utils  # type: ignore[import-untyped]
 
+    def calculate(left: Any, right: Any, operator: str) -> Any:
+        result = Jsonata.evaluate_numeric_expression(expression, left, right, operator)
+        # The library rounds a remainder towards zero, so 7.5 % 2 would be 1.
+        return Utils.convert_number(math.fmod(left, right)) if operator == "%" and result is not None else result
+
     null = Utils.NULL_VALUE  # to the library, None means "no match"
     try:
         expression = Jsonata(text)
+        expression.evaluate_numeric_expression = calculate
         expression.set_output_convert_nulls(False)
         expression.set_validate_input(False)
         result = expression.evaluate(_swap(document, None, null))
