@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -136,13 +137,13 @@ def _structured(hint: Any, value: Any) -> Any:
 
 
 def naming_keys(message: str, convert: Converter, value: Any) -> str:
-    """msgspec writes `[...]` for any key of a dict. The one meant is the first that fails so when it is left alone."""
+    """msgspec writes `[...]` for any key of a dict. The one meant ends the shortest part of it that fails so."""
     if not (place := re.search(r"at `\$?([^`]*\[\.\.\.\][^`]*)`", message)):
         return message
 
-    def fails_alone(holder: Values, key: str, item: Any) -> bool:
+    def fails_up_to(holder: Values, items: list[tuple[str, Any]], last: int) -> bool:
         holder.clear()
-        holder[key] = item
+        holder.update(items[: last + 1])
         try:
             convert(whole)
         except (msgspec.ValidationError, EngineError) as error:
@@ -151,10 +152,13 @@ def naming_keys(message: str, convert: Converter, value: Any) -> str:
 
     named, whole = message, clone(value)
     part = whole
-    with suppress(LookupError, TypeError, AttributeError, StopIteration):  # the value is not plain JSON
+    with suppress(LookupError, TypeError, AttributeError):  # the value is not plain JSON
         for index, field in re.findall(r"\[(\d+|\.\.\.)\]|([^.\[]+)", place[1]):
             if index == "...":
-                field = next(key for key, item in list(part.items()) if fails_alone(part, key, item))
+                items = list(part.items())  # halved, since each try converts all of `whole`
+                field, item = items[bisect_left(range(len(items)), True, key=partial(fails_up_to, part, items))]
+                part.clear()
+                part[field] = item
                 named = named.replace("[...]", f"[{field!r:.60}]", 1)
             part = part[int(index) if index.isdecimal() else field]
     return named
