@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 from uuid import UUID
 
-from node_engine.batch.tables import MAX_ROW, Row, column_key, read_delimited, read_workbook, require_small
+from node_engine.batch.tables import Row, column_key, read_delimited, read_workbook, require_small
 from node_engine.core.errors import InputError, LimitError, NotJsonError, missing_extra, suggest
 from node_engine.core.values import SCALARS, Json, plain
 
@@ -94,7 +94,7 @@ def _read_json(text: TextIO, source: str) -> Iterator[Row]:
         try:
             value, end = parse(buffer, at)
         except json.JSONDecodeError as error:
-            require_small(len(buffer) - at, f"{source} {line}")
+            require_small(len(buffer) - at, source, line)
             cut_short = error.pos > len(buffer) - 16 or error.msg.startswith("Unterminated")
             if cut_short and (more := text.read(max(2**18, len(buffer) - at))):
                 buffer, at, counted = buffer[at:] + more, 0, 0
@@ -106,8 +106,7 @@ def _read_json(text: TextIO, source: str) -> Iterator[Row]:
             raise InputError(f"{source} {line}: this is not valid JSON ({detail}).") from None
         except (RecursionError, ValueError):
             raise LimitError(f"{source} {line}: this row is nested too deep, or holds a huge number.") from None
-        if end - at > MAX_ROW:
-            require_small(end - at, f"{source} {line}")
+        require_small(end - at, source, line)
         at = end
         if type(value) is not dict:
             raise InputError(

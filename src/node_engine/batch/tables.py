@@ -38,14 +38,15 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
-def require_small(size: int, place: str) -> None:
+def require_small(size: int, source: str, number: int) -> None:
     if size > MAX_ROW:
-        raise LimitError(f"{place}: a row may hold up to {MAX_ROW >> 20} MB. Keep large data in files, and name them.")
+        advice = "Keep large data in files, and name them."
+        raise LimitError(f"{source} {number}: a row may hold up to {MAX_ROW >> 20} MB. {advice}")
 
 
-def _lines(text: TextIO, name: str) -> Iterator[str]:
+def _lines(text: TextIO, source: str) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_ROW + 1), ""), 1):
-        require_small(len(line), f"{name}, line {number}")
+        require_small(len(line), source, number)
         yield line
 
 
@@ -58,13 +59,14 @@ def _require_small_parts(file: Path) -> None:
 
 def read_delimited(text: TextIO, name: str, usual: str, wanted: set[str]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
-    lines = _lines(text, name)
+    source = f"{name}, line"
+    lines = _lines(text, source)
     head = list(islice(lines, 4 * HEAD))
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):  # Excel's hint
         head[0], separator = "\n", declared[1]
     else:
         separator = max(dict.fromkeys(usual + ",;\t|"), key=lambda each: _fit(head, each, wanted))
-    return _table(_split(chain(head, lines), separator, name), f"{name}, line", wanted)
+    return _table(_split(chain(head, lines), separator, name), source, wanted)
 
 
 def _fit(head: list[str], separator: str, wanted: set[str]) -> tuple[int, int]:
@@ -102,8 +104,9 @@ def read_workbook(file: Path, wanted: set[str]) -> Iterator[Row]:
     def cells_of(sheet: str) -> Iterator[Cells]:
         found = book.get_sheet_by_name(sheet, load_merged_cells=False)
         rows: Iterable[Any] = found.iter_rows(preserve_errors=True) if found.start else ()
+        source = f"{file}, sheet '{sheet}', row"
         for number, row in enumerate(rows, 1):
-            require_small(sum(len(each) for each in row if type(each) is str), f"{file}, sheet '{sheet}', row {number}")
+            require_small(sum(len(each) for each in row if type(each) is str), source, number)
             yield number, [each.value if type(each) is CellError else _whole(each) for each in row]
 
     def fit(sheet: str) -> int:

@@ -63,8 +63,6 @@ def _entered(argument: str | None, option: str | None, variables: Items = ()) ->
     """The flow's reference, in the flow's own folder and environment. What its code prints goes to stderr."""
     if argument and option:
         raise click.UsageError(f"Both '{argument}' and '{option}' name a flow. Quote values that hold spaces.")
-    if (file := Path(argument or option or "")).suffix == ".py":
-        raise InputError(f"Name the function or class too. In the folder of {file.name}, write {file.stem}:Name.")
     load_env(Path.cwd())
     given = pairs(variables, "--environment-variables")
     with dedicated(argument or option or ".", given) as reference, redirect_stdout(sys.stderr):

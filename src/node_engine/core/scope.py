@@ -123,8 +123,6 @@ class Scope(Struct, eq=False):
     async def run_flow(self, flow: Flow, inputs: Values, *index: int) -> Values:
         """Run another flow here. A node that runs several tells them apart by `index`."""
         frame, budget = self.frame, self.run.budget
-        if budget.steps < 0:  # before its definition is recorded once more
-            await self.checkpoint()
         inner = Frame(flow, self, frame.depth + 1, frame.trusted and flow.trusted)
         self._nest(inner, inner.depth)
         self.attach()
@@ -135,6 +133,7 @@ class Scope(Struct, eq=False):
             self.detach()
 
     def _nest(self, frame: Frame, cost: int) -> None:
+        self._require_steps()  # so that a run past its limit records and queues nothing more
         budget, limit = self.run.budget, self.run.options.limits.depth
         if frame.depth > limit or cost > budget.nested:
             how = f"more than {limit} deep" if frame.depth > limit else "too deep and too many at once"
@@ -185,8 +184,6 @@ class Scope(Struct, eq=False):
             finally:
                 self.detach()
 
-        if budget.steps < 0:
-            await self.checkpoint()
         self._nest(self.frame, unstarted)
         try:
             await self.run.together([strand() for _ in range(unstarted)])
@@ -297,6 +294,14 @@ class Scope(Struct, eq=False):
     async def checkpoint(self) -> None:
         """Enforce the step limit, and let other runs have a turn."""
         run = self.run
+        self._require_steps()
+        if perf_counter() > run.turn_ends:
+            await run.take_turns()
+        if run.stopping or self.closed:
+            raise asyncio.CancelledError
+
+    def _require_steps(self) -> None:
+        run = self.run
         if run.budget.steps < 0:
             raise LimitError(
                 run.budget.spent_on
@@ -304,10 +309,6 @@ class Scope(Struct, eq=False):
                 f"in '{self.frame.flow.name}'. A step with a large context counts as several. "
                 "Give the loop an exit, or raise the limit with NODE_ENGINE_LIMITS=steps=N."
             )
-        if perf_counter() > run.turn_ends:
-            await run.take_turns()
-        if run.stopping or self.closed:
-            raise asyncio.CancelledError
 
 
 class Call:

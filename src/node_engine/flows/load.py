@@ -136,7 +136,7 @@ def _load_file(path: Path, options: Options, holder: Flow | None) -> Flow:
         path = found
     elif path.suffix == ".py":
         raise DefinitionError(
-            f"{path.name} is Python. Name the function or class too, as {path.stem}:Name, "
+            f"{path.name} is Python. In its folder, name the function or class too, as {path.stem}:Name, "
             "or give it a flow.flex.yaml with `node-engine flow save`."
         )
     near = (folder for folder in path.parents[:2] if (folder / "registry.json").is_file())

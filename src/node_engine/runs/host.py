@@ -108,7 +108,7 @@ class Host:
         source, history = await self._read_for_caller(run)
         await in_thread(stored_flow, source, history, self.options)  # or a run that cannot start would be left
         info = await in_thread(fork, self.store, source, path, values)
-        runner = await in_thread(restore, *await self._read_for_caller(info.id), self.options)
+        runner = await in_thread(restore, *await in_thread(read_history, self.store, info.id), self.options)
         for name, secret in vault.values.items():
             runner.current.vault.add(name, secret)
         runner.start(reason=f"Forked from run {run} at {ev.path_text(path)}.")

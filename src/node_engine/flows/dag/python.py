@@ -17,13 +17,15 @@ from node_engine.flows.dag.graph import Node, Tool
 from node_engine.flows.dag.references import Reference
 from node_engine.importing import Folder
 
+_NO_INIT = Signature(ToolProvider)
+
 
 class PythonTool(Tool):
     def __init__(self, node: Node, folder: Folder, path: Path) -> None:
         function, self._provider = _tool_in(folder.file(path), path)
         signature = self._signature = Signature(function, unbound=bool(self._provider))
         self._function, self._is_async, self.returns = function, is_async(function), signature.returns
-        self._instance, self._constructor = Instance(), Signature(self._provider or ToolProvider)
+        self._instance, self._constructor = Instance(), Signature(self._provider) if self._provider else _NO_INIT
         parameters = self._parameters = self._constructor.parameters | signature.parameters
         for name in self._constructor.parameters:
             if isinstance(node.inputs.get(name), Reference):
